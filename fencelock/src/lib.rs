@@ -1,0 +1,1 @@
+//! Distributed locks with fencing tokens on Redis, ZooKeeper and MySQL.

@@ -1,0 +1,180 @@
+//! Which store to use, and how.
+
+mod options;
+mod table;
+mod url;
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use self::options::Options;
+pub use self::options::Safety;
+pub use self::url::Host;
+use self::url::{Url, option_name};
+use crate::Error;
+use crate::store::StoreError;
+
+/// A store's URL with its options.
+///
+/// It parses from a URL of any scheme, and deserializes from that string or from a table with
+/// `url` and the options as keys. `Display` gives the address alone, and `Debug` shows no secret.
+///
+/// ```
+/// # use lock_core::Config;
+/// let config: Config = "redis://app:secret@127.0.0.1:6379/2?lease=5s&prefix=shop".parse()?;
+/// assert_eq!(config.to_string(), "redis://127.0.0.1:6379/2");
+/// assert_eq!(config.lease().as_secs(), 5);
+/// # Ok::<(), lock_core::Error>(())
+/// ```
+#[derive(Clone, PartialEq, Eq)]
+pub struct Config {
+    url: Url,
+    options: Options,
+}
+
+impl Config {
+    fn new(mut url: Url) -> Result<Self, String> {
+        let options = Options::take(&mut url.query)?;
+        if url.password.is_some() && options.password_file.is_some() {
+            return Err("the URL has both a password and a password_file; keep one".into());
+        }
+        Ok(Self { url, options })
+    }
+
+    /// The URL's scheme, in lower case.
+    pub fn scheme(&self) -> &str {
+        &self.url.scheme
+    }
+
+    /// The URL's servers.
+    pub fn hosts(&self) -> &[Host] {
+        &self.url.hosts
+    }
+
+    /// The URL's path, decoded and without slashes at its ends.
+    pub fn path(&self) -> &str {
+        &self.url.path
+    }
+
+    /// What follows a `#` in the URL.
+    pub fn fragment(&self) -> Option<&str> {
+        self.url.fragment.as_deref()
+    }
+
+    /// The URL's user, decoded.
+    pub fn user(&self) -> Option<&str> {
+        self.url.user.as_deref()
+    }
+
+    /// The URL's password, or what `password_file` holds now. Ask again for each connection.
+    pub async fn password(&self) -> Result<Option<String>, StoreError> {
+        let Some(path) = &self.options.password_file else { return Ok(self.url.password.clone()) };
+        match tokio::fs::read_to_string(path).await {
+            Ok(text) => Ok(Some(text.trim_end_matches(['\r', '\n']).to_owned())),
+            Err(error) => {
+                Err(StoreError::Unfit(format!("cannot read password_file {path:?}: {error}")))
+            }
+        }
+    }
+
+    /// How long a dead holder blocks the rest, in whole milliseconds.
+    pub fn lease(&self) -> Duration {
+        self.options.lease
+    }
+
+    /// The longest lease of any client of this store, and so the pause after it may have lost data.
+    pub fn max_lease(&self) -> Duration {
+        self.options.max_lease
+    }
+
+    /// What keeps this application's locks apart from others'. It is empty, or up to 64 ASCII
+    /// letters, digits and `_-.:/`, with no part that is `lock`, `locks` or `fencelock`.
+    pub fn prefix(&self) -> &str {
+        &self.options.prefix
+    }
+
+    /// Who this client is, as inspection shows it: any text of up to 255 bytes.
+    pub fn label(&self) -> &str {
+        &self.options.label
+    }
+
+    /// What to do about a store that may have lost data.
+    pub fn safety(&self) -> Safety {
+        self.options.safety
+    }
+
+    /// How long a request may take before it is dropped and sent again.
+    ///
+    /// A quarter of the lease leaves a renewal time for two more tries.
+    pub fn request_timeout(&self) -> Duration {
+        (self.lease() / 4).clamp(Duration::from_millis(250), Duration::from_millis(2500))
+    }
+
+    /// The options that are left for a backend and its driver, each as spelled in `known`.
+    ///
+    /// Letter case is ignored, and `-` is `_`. An option that is not in `known` is an error.
+    pub fn backend_options<'a>(&self, known: &[&'a str]) -> Result<Vec<(&'a str, &str)>, Error> {
+        let spell = |key: &str| {
+            known.iter().copied().find(|name| option_name(name) == option_name(key)).ok_or_else(
+                || {
+                    let names = [options::NAMES.as_slice(), known].concat().join(", ");
+                    Error::Config(format!(
+                        "unknown option {key:?}; {}:// takes {names}",
+                        self.scheme()
+                    ))
+                },
+            )
+        };
+        self.url.query.iter().map(|(key, value)| Ok((spell(key)?, value.trim()))).collect()
+    }
+}
+
+impl FromStr for Config {
+    type Err = Error;
+
+    fn from_str(url: &str) -> Result<Self, Error> {
+        Url::parse(url).and_then(Self::new).map_err(Error::Config)
+    }
+}
+
+impl fmt::Display for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let hosts: Vec<String> = self.hosts().iter().map(Host::to_string).collect();
+        let slash = if self.path().is_empty() { "" } else { "/" };
+        write!(f, "{}://{}{slash}{}", self.scheme(), hosts.join(","), self.path().escape_debug())
+    }
+}
+
+impl fmt::Debug for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Config")
+            .field("store", &self.to_string())
+            .field("options", &self.options)
+            .finish_non_exhaustive()
+    }
+}
+
+/// A URL, or a [`Config`] that is already parsed.
+pub trait IntoConfig {
+    /// Parses it, if need be.
+    fn into_config(self) -> Result<Config, Error>;
+}
+
+impl<T: AsRef<str>> IntoConfig for T {
+    fn into_config(self) -> Result<Config, Error> {
+        self.as_ref().parse()
+    }
+}
+
+impl IntoConfig for Config {
+    fn into_config(self) -> Result<Config, Error> {
+        Ok(self)
+    }
+}
+
+impl IntoConfig for &Config {
+    fn into_config(self) -> Result<Config, Error> {
+        Ok(self.clone())
+    }
+}

@@ -1,0 +1,66 @@
+//! Reads a [`Config`] through serde, from a string or from a table.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::de::{self, Deserialize, Deserializer, MapAccess, Visitor};
+
+use super::Config;
+use super::url::{Url, option_name};
+
+impl<'de> Deserialize<'de> for Config {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(UrlOrTable)
+    }
+}
+
+/// An option's value. A table writes some without quotes.
+#[derive(serde::Deserialize)]
+#[serde(untagged, expecting = "an option's value must be text, a number or a boolean")]
+enum Value {
+    Text(String),
+    Whole(i64),
+    Fraction(f64),
+    Flag(bool),
+}
+
+impl From<Value> for String {
+    fn from(value: Value) -> Self {
+        match value {
+            Value::Text(text) => text,
+            Value::Whole(number) => number.to_string(),
+            Value::Fraction(number) => number.to_string(),
+            Value::Flag(flag) => flag.to_string(),
+        }
+    }
+}
+
+struct UrlOrTable;
+
+impl<'de> Visitor<'de> for UrlOrTable {
+    type Value = Config;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a store's URL, or a table with `url` and options")
+    }
+
+    fn visit_str<E: de::Error>(self, url: &str) -> Result<Config, E> {
+        url.parse().map_err(E::custom)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Config, A::Error> {
+        let table = BTreeMap::<String, Option<Value>>::deserialize(
+            de::value::MapAccessDeserializer::new(map),
+        )?;
+        let entries =
+            table.into_iter().filter_map(|(key, value)| Some((key, String::from(value?))));
+        let (urls, options): (Vec<_>, Vec<_>) =
+            entries.partition(|(key, _)| option_name(key) == "url");
+        let [(_, url)] = urls.as_slice() else {
+            return Err(de::Error::custom("the table needs one `url`"));
+        };
+        let mut url = Url::parse(url).map_err(de::Error::custom)?;
+        url.query.extend(options);
+        Config::new(url).map_err(de::Error::custom)
+    }
+}

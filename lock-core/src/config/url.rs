@@ -1,0 +1,114 @@
+//! Splits a store's URL. The `url` crate cannot: it takes no list of hosts.
+//!
+//! A password that was not percent-encoded can end up in any part, so no error here quotes one.
+
+use percent_encoding::percent_decode_str;
+
+use super::options::NAMES;
+
+const ENCODE: &str =
+    "percent-encode the password (/ as %2F, ? as %3F, # as %23, @ as %40, % as %25)";
+
+/// The parts of `scheme://user:password@host,host/path?query#fragment`.
+#[derive(Clone, PartialEq, Eq)]
+pub(super) struct Url {
+    pub scheme: String,
+    pub user: Option<String>,
+    pub password: Option<String>,
+    pub hosts: Vec<Host>,
+    pub path: String,
+    pub query: Vec<(String, String)>,
+    pub fragment: Option<String>,
+}
+
+/// One server in a URL.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Host {
+    /// Its name or address, in lower case. An IPv6 address keeps its brackets.
+    pub name: String,
+    /// Its port, if the URL has one.
+    pub port: Option<u16>,
+}
+
+impl std::fmt::Display for Host {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.name)?;
+        self.port.map_or(Ok(()), |port| write!(f, ":{port}"))
+    }
+}
+
+impl Url {
+    pub(super) fn parse(text: &str) -> Result<Self, String> {
+        let is_scheme = |text: &str| {
+            text.starts_with(|c: char| c.is_ascii_alphabetic())
+                && text.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c))
+        };
+        let Some((scheme, rest)) =
+            text.trim().split_once("://").filter(|(scheme, _)| is_scheme(scheme))
+        else {
+            return Err("the URL must start with a scheme, as in redis://127.0.0.1:6379".into());
+        };
+        let (rest, fragment) = rest.split_once('#').unwrap_or((rest, ""));
+        let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
+        let (login, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
+        let (user, password) = login.split_once(':').unwrap_or((login, ""));
+
+        // An `@` after the host means that a `/`, `?` or `#` in the password ended the host early.
+        let is_ours = |pair: &str| {
+            pair.split_once('=').is_some_and(|(key, _)| NAMES.contains(&option_name(key).as_str()))
+        };
+        let mut after_host = query.split('&').filter(|pair| !is_ours(pair)).chain([path, fragment]);
+        if after_host.any(|part| part.contains('@')) {
+            return Err(format!("the URL has an @ after its host; {ENCODE}"));
+        }
+
+        let some = |text: String| Some(text).filter(|text| !text.is_empty());
+        Ok(Self {
+            scheme: scheme.to_ascii_lowercase(),
+            user: some(decode(user)?),
+            password: some(decode(password)?),
+            hosts: hosts
+                .split(',')
+                .map(str::trim)
+                .filter(|host| !host.is_empty())
+                .map(host)
+                .collect::<Result<_, _>>()?,
+            path: decode(path.trim().trim_matches('/'))?,
+            query: form_urlencoded::parse(query.as_bytes()).into_owned().collect(),
+            fragment: some(fragment.to_owned()),
+        })
+    }
+}
+
+/// `Max-Lease ` is `max_lease`.
+pub(super) fn option_name(key: &str) -> String {
+    key.trim().to_ascii_lowercase().replace('-', "_")
+}
+
+fn decode(text: &str) -> Result<String, String> {
+    let decoded = percent_decode_str(text).decode_utf8();
+    decoded
+        .map(String::from)
+        .map_err(|_| format!("a % in the URL does not spell UTF-8 text; {ENCODE}"))
+}
+
+fn host(text: &str) -> Result<Host, String> {
+    let (name, port) = match text.rsplit_once(':') {
+        Some((name, port)) if !text.ends_with(']') => (name, Some(port)),
+        _ => (text, None),
+    };
+    let is_plain = |c: char| c.is_alphanumeric() || "-._%".contains(c);
+    let is_valid = match name.strip_prefix('[').and_then(|name| name.strip_suffix(']')) {
+        Some(address) => address.parse::<std::net::Ipv6Addr>().is_ok(),
+        None => !name.is_empty() && name.chars().all(is_plain),
+    };
+    if !is_valid {
+        return Err("the URL has a bad host; write user:password@host:port, with an IPv6 address in [brackets]".into());
+    }
+    let port = port.map(|port| port.parse::<std::num::NonZeroU16>().map(u16::from)).transpose();
+    let port = port.map_err(
+        |_| "the URL has a bad port; write user:password@host:port, with a port from 1 to 65535",
+    )?;
+    Ok(Host { name: name.to_lowercase(), port })
+}

@@ -1,0 +1,5 @@
+//! The conformance suite for fencelock backends.
+
+mod harness;
+
+pub use harness::Harness;
