@@ -19,3 +19,18 @@ pub trait Harness: Send + Sync + 'static {
     /// Count them with the store's own driver. Leave out what exists once for all names.
     async fn stored(&self, config: &Config) -> usize;
 }
+
+#[async_trait]
+impl<H: Harness + ?Sized> Harness for Arc<H> {
+    fn url(&self) -> String {
+        H::url(self)
+    }
+
+    fn open(&self, config: Config) -> Arc<dyn DistributedLock> {
+        H::open(self, config)
+    }
+
+    async fn stored(&self, config: &Config) -> usize {
+        H::stored(self, config).await
+    }
+}
