@@ -2,6 +2,7 @@
 
 mod certs;
 mod container;
+mod proxy;
 mod run;
 mod shared;
 
@@ -12,6 +13,7 @@ use tokio::time::{sleep, timeout};
 
 pub use self::certs::Certs;
 pub use self::container::{Container, Spec};
+pub use self::proxy::{Break, Proxy};
 pub use self::run::{free_port, scratch};
 pub use self::shared::Shared;
 use crate::Harness;
