@@ -1,0 +1,91 @@
+//! What an operator should know of the server.
+
+use lock_core::store::StoreError;
+use lock_core::{Finding, Safety};
+use rustc_hash::FxHashMap;
+use sqlx::Row as _;
+
+use crate::failure::Failure;
+use crate::pool::Pool;
+
+const VARIABLES: &str = "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('version', 'log_bin', \
+    'sync_binlog', 'binlog_format', 'innodb_flush_log_at_trx_commit', 'wsrep_on', \
+    'group_replication_single_primary_mode'); SHOW SESSION STATUS LIKE 'Ssl_version'";
+
+const OTHER_ENGINES: &str = "SELECT GROUP_CONCAT(table_name) FROM information_schema.tables \
+    WHERE table_schema = DATABASE() AND table_name LIKE 'fencelock%' AND engine <> 'InnoDB'";
+
+pub(crate) async fn findings(pool: &Pool) -> Result<Vec<Finding>, Failure> {
+    let mut variables: FxHashMap<String, String> = FxHashMap::default();
+    let (replies, _) = pool.link().await?.request(VARIABLES).await?;
+    for row in replies.iter().flat_map(|reply| &reply.rows) {
+        variables.insert(row.try_get_unchecked(0)?, row.try_get_unchecked(1)?);
+    }
+    let get = |name: &str| variables.get(name).map_or("", String::as_str);
+    let tls = Some(get("Ssl_version")).filter(|tls| !tls.is_empty()).unwrap_or("no TLS");
+    let is_strict = pool.config.safety() == Safety::Strict;
+    let has_log = get("log_bin") == "ON";
+
+    let durability = if get("innodb_flush_log_at_trx_commit") == "1"
+        && (!has_log || get("sync_binlog") == "1")
+    {
+        fine("durability", "a crash loses no commit")
+    } else if is_strict {
+        fine("durability", "a crash can lose commits; the pause after a restart covers that")
+    } else {
+        let fix = "set innodb_flush_log_at_trx_commit=1 and sync_binlog=1, or use safety=strict";
+        wrong("durability", "a crash can lose commits, and so grant a lock twice", fix)
+    };
+    let replication = if get("wsrep_on") == "ON"
+        || get("group_replication_single_primary_mode") == "OFF"
+    {
+        wrong("replication", "several servers may take writes", "send all clients to the same one")
+    } else if has_log && get("binlog_format") == "STATEMENT" {
+        wrong("replication", "replicas replay statements, and can differ", "set binlog_format=ROW")
+    } else if is_strict {
+        fine("replication", "a promoted replica grants nothing for max_lease")
+    } else {
+        fine("replication", "under safety=relaxed a promoted replica can grant a lock twice")
+    };
+    let engine = match pool.query(OTHER_ENGINES.into()).await?.value::<Option<&str>>(0)? {
+        Some(tables) => {
+            wrong("engine", &format!("not InnoDB: {tables}"), "ALTER TABLE each with ENGINE=InnoDB")
+        }
+        None => fine("engine", "InnoDB"),
+    };
+    let version = fine("version", &format!("{}, {tls}", get("version")));
+    Ok(vec![version, rights(pool).await?, engine, durability, replication])
+}
+
+/// Tries each kind of write, on no row.
+async fn rights(pool: &Pool) -> Result<Finding, Failure> {
+    let writes = |(table, column): (&str, &str)| {
+        format!(
+            "INSERT IGNORE INTO fencelock_{table} SELECT * FROM fencelock_{table} WHERE FALSE; \
+             UPDATE fencelock_{table} SET {column} = {column} WHERE FALSE; \
+             DELETE FROM fencelock_{table} WHERE FALSE"
+        )
+    };
+    let tables =
+        [("claims", "name"), ("stamps", "name"), ("stripes", "ticket"), ("marker", "since")];
+    match pool.query(tables.map(writes).join(";")).await.map_err(StoreError::from) {
+        Ok(_) => Ok(fine("rights", "the user can read and write all four tables")),
+        Err(StoreError::Denied(cause)) => {
+            let (found, _) = cause.split_once(';').unwrap_or((&cause, ""));
+            Ok(wrong(
+                "rights",
+                found,
+                "grant SELECT, INSERT, UPDATE and DELETE on the fencelock_ tables",
+            ))
+        }
+        Err(error) => Err(error.into()),
+    }
+}
+
+fn fine(topic: &'static str, found: &str) -> Finding {
+    Finding { topic, found: found.into(), fix: None }
+}
+
+fn wrong(topic: &'static str, found: &str, fix: &str) -> Finding {
+    Finding { fix: Some(fix.into()), ..fine(topic, found) }
+}

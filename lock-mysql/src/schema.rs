@@ -1,0 +1,53 @@
+//! The tables, and the stripes that put a name's claims in order.
+
+use crate::failure::Failure;
+use crate::session::Session;
+use crate::sql::list;
+
+pub(crate) const DDL: &str = include_str!("schema.sql");
+
+/// A transaction locks a name's stripe before it draws a ticket, so tickets commit in order.
+pub(crate) const STRIPES: u32 = 1024;
+
+/// Fails if a table is missing, and otherwise counts the stripes.
+pub(crate) const PROBE: &str = "SELECT COUNT(*), (SELECT 1 FROM fencelock_claims LIMIT 0), \
+    (SELECT 1 FROM fencelock_stamps LIMIT 0) FROM fencelock_stripes";
+
+/// FNV-1a. It is part of the stored format: all clients must pick the same stripe.
+pub(crate) fn stripe(prefix: &str, name: &str) -> u32 {
+    let step = |hash: u32, byte: u8| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
+    let hash = prefix.bytes().chain(name.bytes()).fold(0x811c_9dc5, step);
+    (hash ^ (hash >> 16)) % STRIPES
+}
+
+/// Whether the stripes and the tables beside the marker's are all there.
+pub(crate) async fn is_whole(session: &mut Session) -> Result<bool, Failure> {
+    match session.query(PROBE).await {
+        Ok(reply) => Ok(reply.value::<u32>(0)? == STRIPES),
+        Err(failure) if failure.is_missing_table() => Ok(false),
+        Err(failure) => Err(failure),
+    }
+}
+
+/// Adds what is missing. Any number of clients may do so at once.
+pub(crate) async fn create(session: &mut Session) -> Result<(), Failure> {
+    let stripes = list((0..STRIPES).map(|stripe| format!("({stripe})")));
+    let fill = format!("INSERT IGNORE INTO fencelock_stripes (stripe) VALUES {stripes}");
+    // `IF NOT EXISTS` takes the right to create even when there is nothing to create.
+    match session.query(format!("{PROBE}, fencelock_marker")).await {
+        Err(failure) if failure.is_missing_table() => session.query(DDL.trim_end()).await?,
+        other => other?,
+    };
+    session.query(fill).await.map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_stripe_of_a_name_never_changes() {
+        // The published FNV-1a of "foobar" is 0xbf9cf968.
+        assert_eq!(stripe("foo", "bar"), (0xf968 ^ 0xbf9c) % 1024);
+    }
+}

@@ -1,0 +1,66 @@
+//! Pieces of SQL.
+//!
+//! A request has several statements, so it cannot have bound parameters. Text goes in as
+//! hexadecimal digits, which mean the same under every character set and `sql_mode`.
+
+use std::fmt::{self, Display, Write};
+use std::time::Duration;
+
+use lock_core::store::ClaimId;
+
+/// The store's time in microseconds since 1970.
+pub(crate) const MICROS: &str = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))";
+
+/// Longer spans are cut to this, so that a `DATETIME` holds their end.
+const FOREVER: Duration = Duration::from_secs(1000 * 365 * 24 * 3600);
+
+/// The hexadecimal digits of some text.
+pub(crate) struct Hex<'a>(pub &'a str);
+
+impl Display for Hex<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let digits = self.0.bytes().flat_map(|byte| [byte >> 4, byte & 15]);
+        digits
+            .filter_map(|digit| char::from_digit(digit.into(), 16))
+            .try_for_each(|c| f.write_char(c))
+    }
+}
+
+/// A binary string literal.
+pub(crate) fn text(text: &str) -> String {
+    format!("x'{}'", Hex(text))
+}
+
+/// The items with commas between them.
+pub(crate) fn list(items: impl IntoIterator<Item = impl Display>) -> String {
+    let mut list = String::new();
+    for item in items {
+        let comma = if list.is_empty() { "" } else { "," };
+        let _infallible = write!(list, "{comma}{item}");
+    }
+    list
+}
+
+/// The condition that a row of `fencelock_claims` is one of these claims.
+pub(crate) fn among(prefix: &str, ids: impl IntoIterator<Item = ClaimId>) -> String {
+    let ids = list(ids.into_iter().map(|id| fmt::from_fn(move |f| write!(f, "x'{id}'"))));
+    format!("prefix = {} AND id IN ({ids})", text(prefix))
+}
+
+/// The store's time, `span` from now.
+pub(crate) fn after(span: Duration) -> String {
+    format!("UTC_TIMESTAMP(6) + INTERVAL {} MICROSECOND", span.min(FOREVER).as_micros())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    proptest::proptest! {
+        #[test]
+        fn any_text_becomes_digits_that_spell_it(name: String) {
+            let digits: String = name.bytes().map(|byte| format!("{byte:02x}")).collect();
+            assert_eq!(text(&name), format!("x'{digits}'"));
+        }
+    }
+}
