@@ -1,0 +1,111 @@
+//! What an operator should know of the servers.
+
+use futures_util::future::try_join_all;
+use lock_core::Finding;
+use lock_core::store::StoreError;
+use redis::InfoDict;
+
+use crate::client::Client;
+use crate::node::{Lane, Node};
+use crate::settings::Kind;
+
+impl Client {
+    pub(crate) async fn findings(&self) -> Result<Vec<Finding>, StoreError> {
+        let primaries = self.topology.primaries().await?;
+        let each = try_join_all(primaries.iter().map(|node| self.findings_of(node))).await?;
+        let mut findings = Vec::new();
+        for finding in each.into_iter().flatten() {
+            // The shards of a Cluster mostly agree.
+            if !findings.contains(&finding) {
+                findings.push(finding);
+            }
+        }
+        let config = &self.settings.config;
+        let lease = format!("{:?}, and {:?} at most", config.lease(), config.max_lease());
+        findings.push(finding("lease", lease, None));
+        Ok(findings)
+    }
+
+    async fn findings_of(&self, node: &Node) -> Result<Vec<Finding>, StoreError> {
+        let mut findings = match node.query(Lane::Work, &redis::cmd("INFO")).await {
+            Ok(info) => vec![version(&info), eviction(&info), self.replication(node, &info).await?],
+            Err(StoreError::Denied(cause)) if cause.contains("NOPERM") => {
+                vec![finding("version", "unknown".into(), Some("give the user +info"))]
+            }
+            Err(error) => return Err(error),
+        };
+        match self.examine(node, Lane::Work).await {
+            Ok(verdict) => {
+                findings.push(self.rights(node, verdict.may_publish).await?);
+                if let Err(pause @ StoreError::Recovering(_)) = verdict.admission() {
+                    findings.push(finding("recovery", pause.to_string(), None));
+                }
+            }
+            Err(StoreError::Denied(cause)) => {
+                findings.push(finding("rights", cause, Some("give the user what is missing")));
+            }
+            // The findings above give the reason: an old version, or a replica.
+            Err(_) if findings.iter().any(|finding| finding.fix.is_some()) => {}
+            Err(error) => return Err(error),
+        }
+        Ok(findings)
+    }
+
+    async fn rights(&self, node: &Node, may_publish: bool) -> Result<Finding, StoreError> {
+        let mut subscriber = self.settings.dial_subscriber(&node.address).await?;
+        if may_publish && subscriber.subscribe(self.keys.channel("check")).await.is_ok() {
+            return Ok(finding("rights", "enough for locks, with pub/sub".into(), None));
+        }
+        let fix = format!("give the user +publish +subscribe {}", self.keys.acl());
+        Ok(finding("rights", "no pub/sub, so waiters poll".into(), Some(&fix)))
+    }
+
+    async fn replication(&self, node: &Node, info: &InfoDict) -> Result<Finding, StoreError> {
+        if text(info, "role") != "master" {
+            return Ok(finding("replication", "a replica".into(), Some("name the primary")));
+        }
+        let replicas: u32 = info.get("connected_slaves").unwrap_or_default();
+        let mut found = format!("a primary with {replicas} replicas");
+        let mut fix = None;
+        match self.settings.kind {
+            Kind::Single | Kind::Unix if replicas > 0 => {
+                found += "; a failover must stop it before it promotes one";
+            }
+            Kind::Single | Kind::Unix => {}
+            Kind::Sentinel => found += ", which the sentinels name",
+            Kind::Cluster => match self.topology.node_timeout(node, Lane::Work).await? {
+                Some(timeout) => found += &format!(", and a node timeout of {timeout:?}"),
+                None => {
+                    found += ", and a node timeout that is taken to be the default";
+                    fix = Some("set node_timeout= to the servers' cluster-node-timeout");
+                }
+            },
+        }
+        Ok(finding("replication", found, fix))
+    }
+}
+
+fn version(info: &InfoDict) -> Finding {
+    let redis = text(info, "redis_version");
+    let major = redis.split('.').next().and_then(|major| major.parse::<u32>().ok());
+    let found = match info.get::<String>("valkey_version") {
+        Some(valkey) => format!("Valkey {valkey}"),
+        None => format!("Redis {redis}"),
+    };
+    finding("version", found, (major < Some(7)).then_some("upgrade to Redis 7 or later"))
+}
+
+fn eviction(info: &InfoDict) -> Finding {
+    let (limit, policy) = (text(info, "maxmemory"), text(info, "maxmemory_policy"));
+    let fix = (limit != "0" && policy != "noeviction")
+        .then_some("set maxmemory-policy to noeviction, or accept the risk with safety=relaxed");
+    finding("eviction", format!("maxmemory {limit}, maxmemory-policy {policy}"), fix)
+}
+
+fn text(info: &InfoDict, field: &str) -> String {
+    info.get(field).unwrap_or_default()
+}
+
+fn finding(topic: &'static str, found: String, fix: Option<&str>) -> Finding {
+    Finding { topic, found, fix: fix.map(String::from) }
+}

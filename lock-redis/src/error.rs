@@ -1,0 +1,71 @@
+//! Turns the driver's errors into ones that name the cause and the fix.
+
+use lock_core::store::StoreError;
+use redis::{ErrorKind, FromRedisValue, RedisError, Value};
+
+pub(crate) fn explain(error: RedisError) -> StoreError {
+    let said = match (error.code(), error.detail()) {
+        (Some(code), Some(detail)) => format!("{code} {detail}"),
+        _ => error.to_string(),
+    };
+    // An unknown command comes back with its arguments, which may be a login.
+    let said = said.split(", with args").next().unwrap_or_default();
+    let says = |text: &str| said.contains(text);
+    let unfit = |fix: &str| StoreError::Unfit(format!("{fix} ({said})"));
+    match error.code().unwrap_or_default() {
+        _ if error.kind() == ErrorKind::AuthenticationFailed || says("WRONGPASS") => {
+            StoreError::Denied("the user or password is wrong".into())
+        }
+        "NOAUTH" => StoreError::Denied(
+            "it needs a password; put one in the URL, or name a password_file".into(),
+        ),
+        code if code == "NOPERM" || says("ACL failure") || says("user executing the script") => {
+            StoreError::Denied(format!("a right is missing; see ACL SETUSER ({said})"))
+        }
+        "DENIED" => unfit("it is in protected mode; give it a password"),
+        "OOM" => full(),
+        "DAMAGED" => unfit("something else has written to this lock's queue key; delete that key"),
+        "MOVED" | "CROSSSLOT" => not_cluster_url(),
+        "READONLY" => StoreError::Unavailable("it is a replica, and locks need the primary".into()),
+        "ASK" | "TRYAGAIN" => StoreError::Unavailable("the lock's slot is migrating".into()),
+        _ if says("cluster support disabled") => unfit("it is not a Cluster; use redis://"),
+        _ if says("DB index") || says("switch database") => unfit("check the database number"),
+        _ if says("compiling script") || says("unknown command") => unfit(
+            "the URL must name Redis 7 or later, or Valkey, with scripts on; \
+             sentinels, and only they, take redis+sentinel://",
+        ),
+        _ if says("ertificate") || error.kind() == ErrorKind::InvalidClientConfig => {
+            unfit("TLS failed; check tls_ca, tls_cert and tls_key")
+        }
+        _ => StoreError::Unavailable(said.to_owned()),
+    }
+}
+
+pub(crate) fn full() -> StoreError {
+    StoreError::Full("Redis has reached its maxmemory; raise that, or free some memory".into())
+}
+
+pub(crate) fn not_cluster_url() -> StoreError {
+    StoreError::Unfit("it is a node of a Cluster; use redis+cluster://".into())
+}
+
+pub(crate) fn garbled() -> StoreError {
+    StoreError::Unavailable("its reply makes no sense; is it a Redis server?".into())
+}
+
+pub(crate) fn silent() -> StoreError {
+    StoreError::Unavailable("it did not answer in time".into())
+}
+
+/// Reads a reply, which may be an error.
+pub(crate) fn parse<T: FromRedisValue>(reply: Value) -> Result<T, StoreError> {
+    match reply {
+        Value::ServerError(error) => Err(explain(error.into())),
+        reply => T::from_redis_value(reply).map_err(|_| garbled()),
+    }
+}
+
+/// The first word of a reply that is an error.
+pub(crate) fn code(reply: &Value) -> Option<&str> {
+    if let Value::ServerError(error) = reply { Some(error.code()) } else { None }
+}

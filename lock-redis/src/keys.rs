@@ -1,0 +1,154 @@
+//! The names of keys and channels, and their slots in Cluster.
+//!
+//! Everything but the lock key starts with `fencelock:`, so no lock's name can collide with it.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::sync::LazyLock;
+
+use redis::{RedisWrite, ToRedisArgs};
+
+/// A Cluster hash slot. Outside Cluster every key counts as being in slot 0.
+pub(crate) type Slot = u16;
+
+pub(crate) const SLOTS: Slot = 16384;
+
+pub(crate) struct Keys {
+    locks: String,
+    own: String,
+    cluster: bool,
+}
+
+/// A key in parts, which go into a command without being joined first.
+pub(crate) struct Key<'a>([&'a str; 4]);
+
+impl Keys {
+    pub(crate) fn new(prefix: &str, cluster: bool) -> Self {
+        let colon = if prefix.is_empty() { "" } else { ":" };
+        let (locks, own) = (format!("{prefix}{colon}lock:"), format!("{prefix}{colon}fencelock:"));
+        Self { locks, own, cluster }
+    }
+
+    pub(crate) fn lock<'a>(&'a self, name: &'a str) -> Key<'a> {
+        Key([&self.locks, "", "", name])
+    }
+
+    /// `slot` is that of the name's lock key.
+    pub(crate) fn queue<'a>(&'a self, slot: Slot, name: &'a str) -> Key<'a> {
+        Key([&self.own, self.tag(slot), "queue:", name])
+    }
+
+    pub(crate) fn stamp<'a>(&'a self, slot: Slot, name: &'a str) -> Key<'a> {
+        Key([&self.own, self.tag(slot), "stamp:", name])
+    }
+
+    pub(crate) fn ticket(&self, slot: Slot) -> Key<'_> {
+        Key([&self.own, self.tag(slot), "ticket", ""])
+    }
+
+    pub(crate) fn marker(&self, slot: Slot) -> Key<'_> {
+        Key([&self.own, self.tag(slot), "server", ""])
+    }
+
+    pub(crate) fn channel<'a>(&'a self, client: &'a str) -> Key<'a> {
+        Key([&self.own, "", "wake:", client])
+    }
+
+    /// The name that a lock key stands for.
+    pub(crate) fn name<'a>(&self, key: &'a [u8]) -> Option<&'a str> {
+        str::from_utf8(key).ok()?.strip_prefix(&self.locks).filter(|name| !name.is_empty())
+    }
+
+    /// The `SCAN` pattern for the lock keys of the names that start with `prefix`.
+    pub(crate) fn pattern(&self, prefix: &str) -> String {
+        let escape = |c: char| r"\*?[]".contains(c).then_some('\\').into_iter().chain([c]);
+        self.locks.chars().chain(prefix.chars().flat_map(escape)).chain(['*']).collect()
+    }
+
+    /// The ACL rules that cover every key and channel.
+    pub(crate) fn acl(&self) -> String {
+        format!("~{0}* ~{1}* &{1}*", self.locks, self.own)
+    }
+
+    pub(crate) fn slot(&self, name: &str) -> Slot {
+        if self.cluster { slot(&self.lock(name).0.concat()) } else { 0 }
+    }
+
+    /// The positions of `names`, grouped by slot and in order within each group.
+    pub(crate) fn by_slot<'a>(
+        &self,
+        names: impl Iterator<Item = &'a str>,
+    ) -> Vec<(Slot, Vec<usize>)> {
+        let mut groups = BTreeMap::<Slot, Vec<usize>>::new();
+        for (position, name) in names.enumerate() {
+            groups.entry(self.slot(name)).or_default().push(position);
+        }
+        groups.into_iter().collect()
+    }
+
+    /// A hash tag that puts a key in `slot`. The lock key cannot serve as one: it may hold a `}`.
+    fn tag(&self, slot: Slot) -> &'static str {
+        static TAGS: LazyLock<Vec<String>> = LazyLock::new(smallest_tags);
+        if self.cluster { TAGS.get(usize::from(slot)).map_or("", String::as_str) } else { "" }
+    }
+}
+
+/// For each slot, the smallest number that hashes to it.
+fn smallest_tags() -> Vec<String> {
+    const LARGEST: u32 = 109_757;
+    let mut tags = vec![String::new(); SLOTS.into()];
+    for number in (0..=LARGEST).map(|number| number.to_string()) {
+        if let Some(tag) = tags.get_mut(usize::from(hash(&number))).filter(|tag| tag.is_empty()) {
+            *tag = format!("{{{number}}}:");
+        }
+    }
+    tags
+}
+
+fn slot(key: &str) -> Slot {
+    let tag = key.split_once('{').and_then(|(_, rest)| rest.split_once('}'));
+    hash(tag.map(|(tag, _)| tag).filter(|tag| !tag.is_empty()).unwrap_or(key))
+}
+
+fn hash(text: &str) -> Slot {
+    crc16::State::<crc16::XMODEM>::calculate(text.as_bytes()) % SLOTS
+}
+
+impl ToRedisArgs for Key<'_> {
+    fn write_redis_args<W: ?Sized + RedisWrite>(&self, out: &mut W) {
+        let mut argument = out.writer_for_next_arg();
+        for part in self.0 {
+            // It writes to memory, which cannot fail.
+            let _ = argument.write_all(part.as_bytes());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use redis::cluster_routing::Slot as DriverSlot;
+
+    use super::*;
+
+    #[test]
+    fn every_slot_has_a_tag() {
+        let keys = Keys::new("", true);
+        assert!((0..SLOTS).all(|wanted| slot(&keys.ticket(wanted).0.concat()) == wanted));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn a_queue_shares_the_slot_of_its_lock(prefix in "[a-c]{0,2}", name in "[{}a:é]{1,8}") {
+            let keys = Keys::new(&prefix, true);
+            let queue = keys.queue(keys.slot(&name), &name).0.concat();
+            let lock = keys.lock(&name).0.concat();
+            prop_assert_eq!(DriverSlot::for_key(queue), DriverSlot::for_key(lock));
+        }
+    }
+}

@@ -1,0 +1,61 @@
+-- Examines a server: may it have lost a grant, and is it fit for locks?
+--
+-- KEYS  the marker, which holds "<history> <born> <doubt>": the replication id that it was written
+--       under, when it was first written (in microseconds), and the latest time at which a grant
+--       may have been made that this server lacks
+-- ARGV  the values named below. `known` is the marker as this client last saw it, and `overlap`
+--       is how long an old primary may go on after its replica is promoted.
+--
+-- It answers { history, marker, doubt, now, evicting policy, may publish }.
+
+local strict, known, overlap, lock_key, channel = unpack(ARGV)
+local MARKER = '^(%x+) (%d+) (%d+)$'
+
+-- Redis does not undo a script that meets a missing right half way, so ask first.
+local missing = {}
+local function need(command, ...)
+  if not redis.acl_check_cmd(command, ...) then table.insert(missing, '+' .. command) end
+end
+if not redis.acl_check_cmd('get', lock_key) and redis.acl_check_cmd('get', KEYS[1]) then
+  return redis.error_reply('NOPERM the user needs ~' .. lock_key .. '*')
+end
+for _, command in ipairs({ 'get', 'mget', 'del', 'exists', 'pexpiretime', 'hrandfield' }) do need(command, KEYS[1]) end
+for _, command in ipairs({ 'set', 'pexpireat', 'hget', 'hdel' }) do need(command, KEYS[1], '0') end
+need('hset', KEYS[1], '0', '0')
+if strict == '1' then need('info') end
+if missing[1] then return redis.error_reply('NOPERM the user needs ' .. table.concat(missing, ' ')) end
+local may_publish = redis.acl_check_cmd('publish', channel, '') and 1 or 0
+
+if strict ~= '1' then return { '', '', 0, now, '', may_publish } end
+
+local info = call('INFO', 'server', 'memory', 'replication')
+local function field(name)
+  return string.match(info, '\n' .. name .. ':([^\r]*)')
+end
+if field('role') ~= 'master' then return redis.error_reply('READONLY it is a replica') end
+
+local stored = call('GET', KEYS[1])
+local history, born, doubt = string.match(stored or '', MARKER)
+born, doubt = tonumber(born) or micros, tonumber(doubt) or 0
+
+if history ~= field('master_replid') then
+  history = field('master_replid')
+  if string.find(field('master_replid2'), '[^0]') then
+    -- It was promoted, and nothing says when.
+    doubt = math.max(doubt, now + overlap)
+  else
+    -- It has been a primary since it started. Its uptime can read up to a second too long.
+    doubt = math.max(doubt, now - math.max(field('uptime_in_seconds') - 1, 0) * 1000)
+  end
+end
+
+-- The marker that this client knew is gone, and so is whatever else was stored before the new one.
+local _, known_born = string.match(known, MARKER)
+if known_born and tonumber(known_born) ~= born then doubt = math.max(doubt, math.ceil(born / 1000)) end
+
+local marker = history .. ' ' .. digits(born) .. ' ' .. digits(doubt)
+if marker ~= stored then call('SET', KEYS[1], marker) end
+
+local policy = field('maxmemory_policy') or 'noeviction'
+local evicts = field('maxmemory') ~= '0' and policy ~= 'noeviction'
+return { history, marker, doubt, now, evicts and policy or '', may_publish }

@@ -1,0 +1,167 @@
+//! What a URL means to this backend.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use lock_core::{Config, Error, Host, Safety};
+use redis::ProtocolVersion;
+
+pub(crate) const SCHEMES: &[&str] = &[
+    "redis",
+    "rediss",
+    "redis+sentinel",
+    "rediss+sentinel",
+    "redis+cluster",
+    "rediss+cluster",
+    "redis+unix",
+    "valkey",
+    "valkeys",
+    "valkey+sentinel",
+    "valkeys+sentinel",
+    "valkey+cluster",
+    "valkeys+cluster",
+    "valkey+unix",
+    "unix",
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Single,
+    Unix,
+    Sentinel,
+    Cluster,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Address {
+    Tcp(String, u16),
+    Unix(PathBuf),
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp(host, port) => write!(f, "{}:{port}", host.escape_debug()),
+            Self::Unix(path) => write!(f, "{path:?}"),
+        }
+    }
+}
+
+/// It has no `Debug`, because of `pass`.
+pub(crate) struct Settings {
+    pub config: Config,
+    pub kind: Kind,
+    pub addresses: Vec<Address>,
+    /// The name under which sentinels know the primary.
+    pub service: String,
+    pub db: u32,
+    pub protocol: ProtocolVersion,
+    pub tls: Option<Tls>,
+    /// The login of a socket's URL, which redis-rs takes as options.
+    pub user: Option<String>,
+    pub pass: Option<String>,
+    pub sentinel_user: Option<String>,
+    pub sentinel_password_file: Option<PathBuf>,
+    pub node_timeout: Option<Duration>,
+}
+
+pub(crate) struct Tls {
+    pub insecure: bool,
+    pub ca: Option<PathBuf>,
+    /// The client's certificate and key.
+    pub identity: Option<(PathBuf, PathBuf)>,
+}
+
+impl Settings {
+    pub(crate) fn new(config: Config) -> Result<Self, Error> {
+        let scheme = config.scheme();
+        if !SCHEMES.contains(&scheme) {
+            return Err(bad(format!("{scheme}:// is not one of {}", SCHEMES.join(", "))));
+        }
+        let (product, suffix) = scheme.split_once('+').unwrap_or((scheme, scheme));
+        let (kind, extra): (Kind, &[&str]) = match suffix {
+            "unix" => (Kind::Unix, &["db", "user", "pass"]),
+            "sentinel" => (Kind::Sentinel, &["sentinel_user", "sentinel_password_file"]),
+            "cluster" => (Kind::Cluster, &["node_timeout"]),
+            _ => (Kind::Single, &[]),
+        };
+        let secure = matches!(product, "rediss" | "valkeys");
+        let files: &[&str] = if secure { &["tls_ca", "tls_cert", "tls_key"] } else { &[] };
+        let options = config.backend_options(&[&["protocol"], extra, files].concat())?;
+        let option = |name: &str| options.iter().rfind(|(key, _)| *key == name).map(|pair| pair.1);
+        let file = |name: &str| option(name).map(PathBuf::from);
+
+        let (service, db) = match kind {
+            Kind::Unix => ("", option("db").unwrap_or_default()),
+            Kind::Sentinel => config.path().split_once('/').unwrap_or((config.path(), "")),
+            Kind::Single | Kind::Cluster => ("", config.path()),
+        };
+        if kind == Kind::Sentinel && service.is_empty() {
+            return Err(bad(format!("name the service, as in {scheme}://host:26379/mymaster")));
+        }
+        let db = if db.is_empty() { Ok(0) } else { db.parse() }
+            .map_err(|_| bad("the database must be a number, as in redis://host:6379/2"))?;
+        if kind == Kind::Cluster && db != 0 {
+            return Err(bad("a Cluster has only database 0; keep applications apart by prefix="));
+        }
+        let insecure = match config.fragment() {
+            None => false,
+            Some("insecure") => true,
+            Some(_) => return Err(bad("only #insecure may follow the URL; write a # as %23")),
+        };
+        let identity = match (file("tls_cert"), file("tls_key")) {
+            (Some(certificate), Some(key)) => Some((certificate, key)),
+            (None, None) => None,
+            _ => return Err(bad("tls_cert and tls_key go together; give both")),
+        };
+        let node_timeout = option("node_timeout").map(humantime::parse_duration).transpose();
+        Ok(Self {
+            kind,
+            addresses: addresses(&config, kind)?,
+            service: service.to_owned(),
+            db,
+            protocol: match option("protocol") {
+                None | Some("2" | "resp2") => ProtocolVersion::RESP2,
+                Some("3" | "resp3") => ProtocolVersion::RESP3,
+                Some(_) => return Err(bad("protocol must be resp2 or resp3")),
+            },
+            tls: secure.then(|| Tls { insecure, ca: file("tls_ca"), identity }),
+            user: option("user").or(config.user()).map(String::from),
+            pass: option("pass").map(String::from),
+            sentinel_user: option("sentinel_user").map(String::from),
+            sentinel_password_file: file("sentinel_password_file"),
+            node_timeout: node_timeout
+                .map_err(|_| bad("node_timeout must be a duration with a unit, such as 15s"))?,
+            config,
+        })
+    }
+
+    pub(crate) fn is_strict(&self) -> bool {
+        self.config.safety() == Safety::Strict
+    }
+}
+
+fn addresses(config: &Config, kind: Kind) -> Result<Vec<Address>, Error> {
+    let scheme = config.scheme();
+    let port = if kind == Kind::Sentinel { 26379 } else { 6379 };
+    let tcp = |host: &Host| {
+        Address::Tcp(host.name.trim_matches(['[', ']']).to_owned(), host.port.unwrap_or(port))
+    };
+    let is_local = config.hosts().iter().all(|host| host.to_string() == "localhost");
+    match (kind, config.hosts()) {
+        (Kind::Unix, _) if is_local && !config.path().is_empty() => {
+            Ok(vec![Address::Unix(format!("/{}", config.path()).into())])
+        }
+        (Kind::Unix, _) => Err(bad(format!("name the socket, as in {scheme}:///run/redis.sock"))),
+        (_, []) => Err(bad(format!("name a host, as in {scheme}://127.0.0.1:{port}"))),
+        (Kind::Single, [_, _, ..]) => Err(bad(format!(
+            "{scheme}:// takes one host; several need {scheme}+sentinel:// or {scheme}+cluster://"
+        ))),
+        (_, hosts) => Ok(hosts.iter().map(tcp).collect()),
+    }
+}
+
+fn bad(cause: impl Into<String>) -> Error {
+    Error::Config(cause.into())
+}

@@ -1,0 +1,119 @@
+//! The trait, on Redis.
+
+use std::fmt;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::future::try_join_all;
+use lock_core::store::{Claim, Op, Page, State, StoreError, Target, Wake};
+use lock_core::{Config, DistributedLock, Error, Finding, Queue};
+
+use crate::batch::Request;
+use crate::client::Client;
+use crate::error::garbled;
+use crate::node::Lane;
+use crate::recovery::millis;
+use crate::script::{REVOKE, STAMP};
+use crate::settings::{self, Settings};
+use crate::wake::Wakes;
+
+/// One client of Redis or Valkey: a single server, Sentinel or Cluster.
+///
+/// ```
+/// let store = lock_redis::RedisStore::new("redis://127.0.0.1:6379?prefix=shop".parse()?)?;
+/// # Ok::<(), lock_core::Error>(())
+/// ```
+pub struct RedisStore {
+    client: Client,
+    wakes: Wakes,
+}
+
+impl RedisStore {
+    /// The URL schemes that it takes.
+    pub const SCHEMES: &[&str] = settings::SCHEMES;
+
+    /// Checks the configuration. It connects on first use.
+    pub fn new(config: Config) -> Result<Self, Error> {
+        Ok(Self { client: Client::new(Settings::new(config)?), wakes: Wakes::new() })
+    }
+
+    /// The stamp's age, after stamping it for `keep` milliseconds if that is given.
+    async fn stamp_age(&self, name: &str, keep: Option<u64>) -> Result<Option<u64>, StoreError> {
+        let keys = &self.client.keys;
+        let slot = keys.slot(name);
+        self.client
+            .call(&STAMP, slot, |call| call.arg(1).arg(keys.stamp(slot, name)).arg(keep))
+            .await
+    }
+}
+
+#[async_trait]
+impl DistributedLock for RedisStore {
+    fn config(&self) -> &Config {
+        &self.client.settings.config
+    }
+
+    async fn connect(&self) -> Result<(), StoreError> {
+        let primaries = self.client.topology.primaries().await?;
+        let verdicts = primaries.iter().map(|node| self.client.examine(node, Lane::Work));
+        try_join_all(verdicts).await?.iter().try_for_each(|verdict| verdict.admission())
+    }
+
+    async fn apply(&self, ops: &[Op]) -> Vec<Result<State, StoreError>> {
+        self.client.batch(Lane::Work, ops.iter().map(Request::of).collect(), &self.wakes).await
+    }
+
+    async fn renew(&self, claims: &[Claim]) -> Vec<Result<State, StoreError>> {
+        let requests = claims.iter().map(Request::renewal).collect();
+        self.client.batch(Lane::Renewal, requests, &self.wakes).await
+    }
+
+    async fn changed(&self) -> Wake {
+        self.wakes.next(&self.client).await
+    }
+
+    async fn inspect(&self, name: &str) -> Result<Queue, StoreError> {
+        self.client.queues(&[name]).await?.pop().ok_or_else(garbled)
+    }
+
+    async fn list(&self, prefix: &str, cursor: Option<&str>) -> Result<Page, StoreError> {
+        self.client.page(prefix, cursor.unwrap_or("0:0")).await
+    }
+
+    async fn revoke(&self, name: &str, target: Target) -> Result<bool, StoreError> {
+        let keys = &self.client.keys;
+        let slot = keys.slot(name);
+        let ticket: i64 = match target {
+            Target::Token(token) => token.into(),
+            Target::Foreign => 0,
+        };
+        let revoking = self.client.call(&REVOKE, slot, |call| {
+            call.arg(2).arg(keys.lock(name)).arg(keys.queue(slot, name));
+            call.arg(ticket).arg(keys.channel(""))
+        });
+        revoking.await
+    }
+
+    async fn stamp(&self, name: &str, keep: Duration) -> Result<(), StoreError> {
+        self.stamp_age(name, Some(millis(keep).max(1))).await.map(drop)
+    }
+
+    async fn stamped(&self, name: &str) -> Result<Option<Duration>, StoreError> {
+        Ok(self.stamp_age(name, None).await?.map(Duration::from_millis))
+    }
+
+    async fn diagnose(&self) -> Result<Vec<Finding>, StoreError> {
+        self.client.findings().await
+    }
+
+    async fn close(&self) {
+        self.wakes.close();
+        self.client.topology.close();
+    }
+}
+
+impl fmt::Debug for RedisStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("RedisStore").field(self.config()).finish()
+    }
+}
