@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.." || exit
 images() {
     case $1 in
     redis) scripts/images redis7 redis8 valkey ;;
-    zookeeper) scripts/images zookeeper ;;
+    zookeeper) scripts/images zookeeper curator ;;
     mysql) scripts/images mysql mariadb ;;
     esac
 }
