@@ -3,6 +3,7 @@
 mod certs;
 mod container;
 mod proxy;
+pub mod redis;
 mod run;
 mod shared;
 
