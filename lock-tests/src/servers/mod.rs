@@ -6,6 +6,7 @@ mod proxy;
 pub mod redis;
 mod run;
 mod shared;
+pub mod zookeeper;
 
 use std::time::Duration;
 

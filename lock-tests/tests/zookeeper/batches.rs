@@ -1,0 +1,213 @@
+//! Batches of operations, below the keeper.
+
+use std::collections::HashMap;
+
+use lock_core::store::{StoreError, Wake};
+use lock_core::{MAX_NAME, Token};
+use lock_tests::servers::{PATIENCE, eventually};
+use tokio::time::timeout;
+
+use super::*;
+
+/// What a queue of claims answers, with no store. A grant shows as `None`.
+fn expect(queue: &mut Vec<Claim>, op: &Op) -> Option<&'static str> {
+    let claim = op.claim();
+    let modes = |queue: &[Claim]| queue.iter().map(|claim| claim.mode).collect::<Vec<_>>();
+    if matches!(op, Op::Join(_) | Op::Try(_)) {
+        if claim.mode.mismatch(modes(queue)).is_some() {
+            return Some("Mismatch");
+        }
+        queue.push(claim.clone());
+    }
+    let Some(index) = queue.iter().position(|other| other == claim) else { return Some("Gone") };
+    let is_granted = index < Mode::granted(modes(queue));
+    match op {
+        Op::Withdraw(_) => Some((queue.remove(index), "Withdrawn").1),
+        Op::Try(_) if !is_granted => Some((queue.remove(index), "Busy").1),
+        _ => (!is_granted).then_some("Waiting"),
+    }
+}
+
+#[tokio::test]
+async fn random_batches_of_three_clients_answer_as_one_queue_does() {
+    let zookeeper = SINGLE.get().await;
+    for seed in 0..4 {
+        let config = config(&fresh(&zookeeper.url(), 100));
+        let stores = [(); 3].map(|()| zookeeper.open(config.clone()));
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut queues: HashMap<Arc<str>, Vec<Claim>> = HashMap::new();
+        let mut made: [Vec<Claim>; 3] = Default::default();
+        let mut tokens: HashMap<ClaimId, Token> = HashMap::new();
+        let mut order = Vec::new();
+        for round in 0..150 {
+            let client = rng.usize(..3);
+            let (mut ops, mut expected) = (Vec::new(), Vec::new());
+            for _ in 0..rng.usize(1..8) {
+                let modes =
+                    [Mode::Exclusive, Mode::Shared, Mode::Shared, Mode::Slots(2), Mode::Slots(3)];
+                let new = claim(["a", "b", "c"][rng.usize(..3)], modes[rng.usize(..5)]);
+                let made = &mut made[client];
+                let op = match rng.usize(..9) {
+                    0..4 if !made.is_empty() => Op::Withdraw(made.remove(rng.usize(..made.len()))),
+                    4..6 if !made.is_empty() => Op::Check(made[rng.usize(..made.len())].clone()),
+                    6 => Op::Try(new),
+                    _ => Op::Join(new),
+                };
+                if let Op::Join(claim) | Op::Try(claim) = &op {
+                    made.push(claim.clone());
+                    order.push(claim.clone());
+                }
+                expected.push(expect(queues.entry(op.claim().name.clone()).or_default(), &op));
+                ops.push(op);
+            }
+            let answers = stores[client].apply(&ops).await;
+            for ((op, expected), answer) in ops.iter().zip(expected).zip(answers) {
+                let answer = answer.unwrap();
+                let is_right = format!("{answer:?}").starts_with(expected.unwrap_or("Held"));
+                assert!(
+                    is_right,
+                    "seed {seed}, round {round}: {op:?} gave {answer:?}, not {expected:?}, in {ops:#?}"
+                );
+                if let State::Held { token, .. } = answer {
+                    assert_eq!(*tokens.entry(op.claim().id).or_insert(token), token);
+                }
+            }
+        }
+        for name in queues.keys() {
+            let claims = order.iter().filter(|claim| claim.name == *name);
+            let tokens: Vec<&Token> = claims.filter_map(|claim| tokens.get(&claim.id)).collect();
+            assert!(
+                tokens.len() > 1 && tokens.is_sorted_by(|a, b| a < b),
+                "seed {seed}: {tokens:?}"
+            );
+        }
+        for (store, made) in stores.iter().zip(made) {
+            store.apply(&made.into_iter().map(Op::Withdraw).collect::<Vec<_>>()).await;
+        }
+        assert_eq!(zookeeper.stored(&config).await, 0);
+    }
+}
+
+async fn join_all(
+    store: &Arc<dyn DistributedLock>,
+    claims: &[Claim],
+) -> Vec<Result<State, StoreError>> {
+    let mut answers = Vec::new();
+    for claims in claims.chunks(512) {
+        answers
+            .extend(store.apply(&claims.iter().cloned().map(Op::Join).collect::<Vec<_>>()).await);
+    }
+    answers
+}
+
+fn token(answer: &Result<State, StoreError>) -> Token {
+    match answer {
+        Ok(State::Held { token, .. }) => *token,
+        other => panic!("not held: {other:?}"),
+    }
+}
+
+#[tokio::test]
+async fn a_batch_of_free_names_is_one_transaction() {
+    let zookeeper = SINGLE.get().await;
+    let store = zookeeper.open(config(&fresh(&zookeeper.url(), 100)));
+    let claims: Vec<Claim> = (0..512).map(|i| claim(&i.to_string(), Mode::Exclusive)).collect();
+    let tokens: Vec<Token> = join_all(&store, &claims).await.iter().map(token).collect();
+    assert_eq!(tokens, [tokens[0]; 512]);
+}
+
+#[tokio::test]
+async fn readers_of_one_batch_get_rising_tokens_that_inspection_shows() {
+    let zookeeper = SINGLE.get().await;
+    let store = zookeeper.open(config(&fresh(&zookeeper.url(), 100)));
+    let claims: Vec<Claim> = (0..500).map(|_| claim("page", Mode::Shared)).collect();
+    let tokens: Vec<Token> = join_all(&store, &claims).await.iter().map(token).collect();
+    assert!(tokens.is_sorted_by(|a, b| a < b));
+    let holders = store.inspect("page").await.unwrap().holders;
+    assert_eq!(holders.iter().map(|holder| holder.token.unwrap()).collect::<Vec<_>>(), tokens);
+}
+
+#[tokio::test]
+async fn a_release_wakes_only_the_next_waiter() {
+    let zookeeper = SINGLE.get().await;
+    let config = config(&fresh(&zookeeper.url(), 100));
+    let clients = [(); 3].map(|()| (zookeeper.open(config.clone()), claim("hot", Mode::Exclusive)));
+    for (store, claim) in &clients {
+        one(store, Op::Join(claim.clone())).await;
+        assert_eq!(store.changed().await, Wake::All);
+    }
+    let [(holder, held), (next, due), (last, late)] = clients;
+    one(&holder, Op::Withdraw(held)).await;
+    assert_eq!(timeout(PATIENCE, next.changed()).await, Ok(Wake::Claims(vec![due.id])));
+    assert!(matches!(one(&next, Op::Check(due.clone())).await, State::Held { .. }));
+    // These replies come after any notice that the release and the grant have caused.
+    next.inspect("hot").await.unwrap();
+    last.inspect("hot").await.unwrap();
+    assert_eq!(futures_util::FutureExt::now_or_never(last.changed()), None);
+    one(&next, Op::Withdraw(due)).await;
+    assert_eq!(timeout(PATIENCE, last.changed()).await, Ok(Wake::Claims(vec![late.id])));
+}
+
+#[tokio::test]
+async fn a_session_has_room_for_10_000_waiters_or_5_000_locks() {
+    let zookeeper = SINGLE.get().await;
+    let config = config(&fresh(&zookeeper.url(), 100));
+    let waiters: Vec<Claim> =
+        (0..10_001).map(|_| claim("nightly-report", Mode::Exclusive)).collect();
+    let store = zookeeper.open(config.clone());
+    let answers = join_all(&store, &waiters).await;
+    assert_eq!(answers.iter().filter(|a| matches!(a, Ok(State::Waiting { .. }))).count(), 10_000);
+    store.close().await;
+
+    let store = zookeeper.open(config.clone());
+    let locks: Vec<Claim> =
+        (0..5_000).map(|i| claim(&format!("{i:0100}"), Mode::Exclusive)).collect();
+    assert!(join_all(&store, &locks).await.iter().all(|a| matches!(a, Ok(State::Held { .. }))));
+    let first = store.list("", None).await.unwrap();
+    let second = store.list("", first.next.as_deref()).await.unwrap();
+    assert_eq!((first.queues.len() + second.queues.len(), second.next), (5_000, None));
+    store.close().await;
+    assert_eq!(zookeeper.stored(&config).await, 0);
+}
+
+#[tokio::test]
+async fn a_full_session_refuses_claims_and_its_end_leaves_the_ensemble_whole() {
+    let zookeeper = ENSEMBLE.get().await;
+    let config = config(&fresh(&zookeeper.url(), 10));
+    let store = zookeeper.open(config.clone());
+    // Each `/` takes three bytes, so this is also a batch of several times the largest request.
+    let long = |i: usize| claim(&format!("{i:/<MAX_NAME$}"), Mode::Exclusive);
+    let claims: Vec<Claim> = (0..512).map(long).collect();
+    let answers = join_all(&store, &claims).await;
+    let held = answers.iter().take_while(|answer| answer.is_ok()).count();
+    assert!((300..330).contains(&held), "{held} claims, then {:?}", answers.get(held));
+    assert!(
+        answers[held..]
+            .iter()
+            .all(|a| matches!(a, Err(StoreError::Full(why)) if why.contains("shorter names")))
+    );
+    token(&store.apply(&[Op::Withdraw(claims[0].clone()), Op::Join(long(600))]).await[1]);
+
+    let leader = zookeeper.serving().await;
+    drop(store);
+    eventually("the session expires", || async {
+        (zookeeper.stored(&config).await == 0).then_some(())
+    })
+    .await;
+    assert_eq!(zookeeper.serving().await, leader);
+}
+
+#[tokio::test]
+async fn a_claim_that_is_not_renewed_goes_while_its_session_lives() {
+    let zookeeper = SINGLE.get().await;
+    let config = config(&fresh(&zookeeper.url(), 2));
+    let store = zookeeper.open(config.clone());
+    let claims = [claim("kept", Mode::Exclusive), claim("forgotten", Mode::Exclusive)];
+    let kept = token(&join_all(&store, &claims).await[0]);
+    let renew = || async {
+        assert_eq!(token(&store.renew(&claims[..1]).await[0]), kept);
+        (zookeeper.stored(&config).await == 2).then_some(())
+    };
+    eventually("only the renewed claim and its parent are left", renew).await;
+    assert_eq!(one(&store, Op::Check(claims[1].clone())).await, State::Gone);
+}

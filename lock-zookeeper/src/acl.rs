@@ -1,0 +1,77 @@
+//! Who may touch the nodes that a client makes.
+
+use std::sync::Arc;
+
+use zookeeper_client::{Acl, Acls, AuthId, CreateMode, Error, Permission};
+
+use crate::connection::{Connection, lock};
+use crate::error::{Result, at};
+use crate::multi::Write;
+
+impl Connection {
+    /// The ACL for new nodes.
+    pub(crate) fn acl(&self) -> Arc<[Acl]> {
+        lock(&self.acl).clone()
+    }
+
+    /// New nodes take the ACL of `/locks`, so that one node says who shares the locks. A client
+    /// with a login adds itself, and leaves the world no more than the right to read.
+    pub(crate) fn inherit(&self, mut acl: Vec<Acl>) -> Arc<[Acl]> {
+        if self.settings.config.user().is_some() {
+            let may_read = |to: &Acl| is_world(to) && to.permission().has(Permission::READ);
+            let world =
+                acl.iter().any(may_read).then(|| Acl::new(Permission::READ, AuthId::anyone()));
+            acl.retain(|to| !is_world(to));
+            acl.extend(world.into_iter().chain([Acl::new(Permission::ALL, AuthId::authed())]));
+        }
+        acl.into()
+    }
+
+    /// Creates `path` and its ancestors where they are missing, and returns its ACL.
+    ///
+    /// They are persistent: one that the server swept could be made again by another user.
+    pub(crate) async fn ensure(&self, path: &str) -> Result<Vec<Acl>> {
+        match self.client.get_acl(path).await {
+            Err(Error::NoNode) if path != "/" => {}
+            found => return found.map(|(acl, _)| acl).map_err(|error| at(path, error)),
+        }
+        let parent = path.rsplit_once('/').map(|(parent, _)| parent).filter(|p| !p.is_empty());
+        let acl = self.inherit(Box::pin(self.ensure(parent.unwrap_or("/"))).await?);
+        let options = CreateMode::Persistent.with_acls(Acls::new(&acl));
+        match self.client.create(path, &[], &options).await {
+            Ok(_) | Err(Error::NodeExists) => {}
+            Err(error) => return Err(at(path, error)),
+        }
+        self.client.get_acl(path).await.map(|(acl, _)| acl).map_err(|error| at(path, error))
+    }
+
+    /// Creates `path` if it is missing, with the same ACL as a claim.
+    pub(crate) async fn ensure_as_locks(&self, path: &str) -> Result<()> {
+        let create = Write::Create(path.into(), Vec::new(), CreateMode::Persistent);
+        match self.commit_one(vec![create]).await? {
+            Ok(_) | Err(Error::NodeExists) => Ok(()),
+            Err(Error::NoNode) => self.ensure(path).await.map(drop),
+            Err(error) => Err(at(path, error)),
+        }
+    }
+
+    /// Checks that this client may make and remove queues. The server takes any digest password,
+    /// so this is also how a wrong one shows.
+    pub(crate) async fn check_rights(&self) -> Result<()> {
+        if self.acl().iter().any(|to| is_world(to) && to.permission() == Permission::ALL) {
+            return Ok(());
+        }
+        let locks = &self.settings.layout.locks;
+        // No name is encoded like this, and nobody sees it: it goes in the same transaction.
+        let probe = format!("{locks}/%probe");
+        let create = Write::Create(probe.clone(), Vec::new(), CreateMode::Container);
+        match self.commit_one(vec![create, Write::Delete(probe, None)]).await? {
+            Ok(_) | Err(Error::NoNode) => Ok(()),
+            Err(error) => Err(at(locks, error)),
+        }
+    }
+}
+
+pub(crate) fn is_world(to: &Acl) -> bool {
+    to.scheme() == "world"
+}

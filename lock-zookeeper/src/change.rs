@@ -1,0 +1,250 @@
+//! Creates and deletes the nodes of claims, and their parents with them.
+
+use std::sync::Arc;
+
+use lock_core::Token;
+use lock_core::store::{Claim, Moment, State, StoreError};
+use zookeeper_client::{CreateMode, Error, MultiWriteResult};
+
+use crate::book::Book;
+use crate::connection::Connection;
+use crate::error::{Result, at, lost};
+use crate::layout::{DIGITS, Mark, Place, stem};
+use crate::line::{Node, Own};
+use crate::multi::{Outcome, Packing, Step, Write};
+
+/// Sequence numbers are 32-bit and then go wrong. Claims that are on their way need some room.
+const LAST_SEQUENCE: u64 = i32::MAX as u64 - 1_000_000;
+
+/// Each try follows a parent that another client has just made or removed.
+const TRIES: usize = 8;
+
+pub(crate) struct Change {
+    pub claim: Claim,
+    /// Which operation of the batch it answers.
+    pub slot: usize,
+    /// Whether the parent is made or removed in the same step. That works only for a claim that
+    /// is alone, and so proves that it is.
+    pub with_parent: bool,
+    path: String,
+    kind: Kind,
+}
+
+enum Kind {
+    Join { patient: bool },
+    Leave { version: Option<i32>, answer: Result<State> },
+}
+
+/// What became of a [`Change`].
+pub(crate) enum Done {
+    /// The claim is in the book.
+    Joined,
+    /// An impatient claim was not added, since the name has a queue.
+    Occupied,
+    /// The claim is not in the store.
+    Out(Result<State>),
+}
+
+impl Connection {
+    /// Takes room in the session for `claim`.
+    pub(crate) fn join(
+        &self,
+        book: &mut Book,
+        claim: &Claim,
+        slot: usize,
+        patient: bool,
+    ) -> Result<Change> {
+        // Not the claim's id, since a claim that is made again must not be taken for the old node.
+        let tag = self.next_tag();
+        let path = self.settings.layout.node(&claim.name, &stem(tag, claim.mode));
+        book.used.take(path.len() + DIGITS)?;
+        let with_parent = !book.lines.contains_key(&claim.name);
+        Ok(Change { claim: claim.clone(), slot, with_parent, path, kind: Kind::Join { patient } })
+    }
+
+    /// `node` has been taken out of the book. `answer` is for when the deletion finds it unchanged.
+    pub(crate) fn leave(
+        &self,
+        claim: &Claim,
+        node: &Node,
+        slot: usize,
+        answer: Result<State>,
+    ) -> Change {
+        let own = node.own.as_ref().filter(|_| answer == Ok(State::Withdrawn));
+        let kind = match own {
+            Some(own) if own.revoked => Kind::Leave { version: None, answer: Ok(State::Revoked) },
+            _ => Kind::Leave { version: own.and_then(|own| own.version), answer },
+        };
+        let path = self.settings.layout.node(&claim.name, &node.child);
+        Change { claim: claim.clone(), slot, with_parent: false, path, kind }
+    }
+
+    /// A token is a transaction's id, so joins on one name must go [`Packing::Apart`].
+    pub(crate) async fn carry_out(
+        &self,
+        mut changes: Vec<Change>,
+        packing: Packing,
+    ) -> Result<Vec<(Change, Done)>> {
+        let mut finished = Vec::with_capacity(changes.len());
+        for tries in 1.. {
+            if changes.is_empty() {
+                break;
+            }
+            let steps: Vec<Step> = changes.iter().map(|change| self.step(change)).collect();
+            let outcomes = self.commit(&steps, packing).await?;
+            let lacks_root = |(change, outcome): (&Change, &Outcome)| {
+                change.with_parent && change.is_join() && *outcome == Err(Error::NoNode)
+            };
+            if changes.iter().zip(&outcomes).any(lacks_root) {
+                self.ensure(&self.settings.layout.locks).await?;
+            }
+            let mut book = self.book()?;
+            for (mut change, outcome) in std::mem::take(&mut changes).into_iter().zip(outcomes) {
+                let room = change.is_join().then_some(change.path.len() + DIGITS);
+                let mut done = self.conclude(&mut book, &mut change, outcome)?;
+                if done.is_none() && change.is_join() && tries >= TRIES {
+                    let cause = format!("the parent of {:?} keeps coming and going", change.path);
+                    done = Some(Done::Out(Err(StoreError::Unavailable(cause))));
+                }
+                if let Some(room) = room
+                    && (matches!(done, Some(Done::Occupied | Done::Out(_))) || !change.is_join())
+                {
+                    book.used.free(room);
+                }
+                match done {
+                    Some(done) => finished.push((change, done)),
+                    None => changes.push(change),
+                }
+            }
+        }
+        Ok(finished)
+    }
+
+    fn step(&self, change: &Change) -> Step {
+        let path = change.path.clone();
+        let parent = change.with_parent.then(|| self.settings.layout.queue(&change.claim.name));
+        if let Kind::Leave { version, .. } = change.kind {
+            let parent = parent.map(|parent| Write::Delete(parent, None));
+            return [Write::Delete(path, version)].into_iter().chain(parent).collect();
+        }
+        let mark = if change.with_parent { Mark::Held } else { Mark::Queued };
+        let data = mark.write(self.settings.config.label());
+        // The server sweeps an empty container, which a client that crashes leaves.
+        let parent = parent.map(|parent| Write::Create(parent, Vec::new(), CreateMode::Container));
+        parent
+            .into_iter()
+            .chain([Write::Create(path, data, CreateMode::EphemeralSequential)])
+            .collect()
+    }
+
+    /// `None` if `change` has been amended for another try.
+    fn conclude(
+        &self,
+        book: &mut Book,
+        change: &mut Change,
+        outcome: Outcome,
+    ) -> Result<Option<Done>> {
+        match (&mut change.kind, outcome) {
+            (Kind::Join { .. }, Ok(results)) => return self.enter(book, change, &results),
+            (Kind::Join { patient: false }, Err(Error::NodeExists)) => {
+                return Ok(Some(Done::Occupied));
+            }
+            (Kind::Join { .. }, Err(Error::NodeExists)) => change.with_parent = false,
+            (Kind::Join { .. }, Err(Error::NoNode)) => change.with_parent = true,
+            (Kind::Join { .. }, Err(error)) => {
+                let queue = self.settings.layout.queue(&change.claim.name);
+                return Ok(Some(Done::Out(Err(at(&queue, error)))));
+            }
+            (Kind::Leave { answer, .. }, Ok(_)) => return Ok(Some(Done::Out(answer.clone()))),
+            (Kind::Leave { version: version @ Some(_), answer }, Err(Error::BadVersion)) => {
+                (*version, *answer) = (None, Ok(State::Revoked));
+            }
+            (Kind::Leave { .. }, Err(_)) if change.with_parent => change.with_parent = false,
+            (Kind::Leave { .. }, Err(Error::NoNode)) => {
+                return Ok(Some(Done::Out(Ok(State::Gone))));
+            }
+            // The node would stay for as long as the session, so this ends the connection.
+            (Kind::Leave { .. }, Err(error)) => return Err(at(&change.path, error)),
+        }
+        Ok(None)
+    }
+
+    fn enter(
+        &self,
+        book: &mut Book,
+        change: &mut Change,
+        results: &[MultiWriteResult],
+    ) -> Result<Option<Done>> {
+        let (
+            Some(MultiWriteResult::Create { stat, .. }),
+            Some(MultiWriteResult::Create { path, .. }),
+        ) = (results.first(), results.last())
+        else {
+            return Err(lost());
+        };
+        let child = path.rsplit('/').next().unwrap_or_default();
+        let place =
+            Place::of(child).filter(|place| !place.foreign && place.sequence <= LAST_SEQUENCE);
+        let Some(place) = place else {
+            let answer = Err(StoreError::Full(format!(
+                "the sequence numbers of {:?} are used up; they start again once its queue is empty",
+                self.settings.layout.queue(&change.claim.name)
+            )));
+            (change.path, change.kind) = (path.clone(), Kind::Leave { version: None, answer });
+            return Ok(None);
+        };
+        let own = Own {
+            id: change.claim.id,
+            // Before 3.8.2 only a container's result has a true `Stat`. The parent has the same
+            // transaction as the node; any other token is read from the node.
+            token: Token::try_from(stat.czxid).ok().filter(|_| change.with_parent),
+            expires: Moment::now() + self.lease(),
+            granted: None,
+            version: Some(0),
+            accepted: false,
+            is_marked: change.with_parent,
+            revoked: false,
+        };
+        let (listed, own) = (change.with_parent, Some(Box::new(own)));
+        book.insert(
+            &change.claim,
+            Node { child: child.into(), place, listed, own, watch: None },
+            path.len(),
+        );
+        Ok(Some(Done::Joined))
+    }
+
+    /// Removes the parents of `names` that are empty. Only the server knows which those are.
+    pub(crate) async fn vacate(&self, mut names: Vec<Arc<str>>) -> Result<()> {
+        {
+            let book = self.book()?;
+            names.retain(|name| !book.lines.contains_key(name));
+        }
+        names.sort_unstable();
+        names.dedup();
+        let delete = |name: &Arc<str>| vec![Write::Delete(self.settings.layout.queue(name), None)];
+        self.commit(&names.iter().map(delete).collect::<Vec<_>>(), Packing::Together)
+            .await
+            .map(drop)
+    }
+
+    /// Removes the claims for which `such` holds.
+    pub(crate) async fn discard(&self, such: impl FnMut(&str, &Node, &Own) -> bool) -> Result<()> {
+        let changes: Vec<Change> = {
+            let mut book = self.book()?;
+            let claims = book.select(such);
+            let leave = |claim| Some(self.leave(claim, &book.take(claim)?, 0, Ok(State::Gone)));
+            claims.iter().filter_map(leave).collect()
+        };
+        let names: Vec<Arc<str>> = changes.iter().map(|change| change.claim.name.clone()).collect();
+        self.carry_out(changes, Packing::Together).await?;
+        self.attend(&mut *self.book()?, &names);
+        self.vacate(names).await
+    }
+}
+
+impl Change {
+    pub(crate) fn is_join(&self) -> bool {
+        matches!(self.kind, Kind::Join { .. })
+    }
+}

@@ -1,0 +1,77 @@
+//! How long the session is sure to live.
+//!
+//! Only the leader expires sessions, a timeout T after it last heard of them. A follower answers
+//! reads by itself, and tells the leader whom it has heard from every half tick, which is at most
+//! T/4. So an answered beat proves nothing until a write, sent T/4 later, has been committed:
+//! that shows that the follower was still with the leader when its report was due.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use lock_core::store::Moment;
+
+pub(crate) struct Heartbeat {
+    timeout: Duration,
+    /// The leader has heard of the session since this moment.
+    trusted: Moment,
+    unproven: VecDeque<Beat>,
+}
+
+struct Beat {
+    sent: Moment,
+    /// By when it is reported. This counts from the answer, since the request may have been slow.
+    reported: Moment,
+}
+
+impl Heartbeat {
+    /// The leader itself opens or resumes a session, so the moment of `dialling` is trusted.
+    pub(crate) fn new(timeout: Duration, dialling: Moment) -> Self {
+        Self { timeout, trusted: dialling, unproven: VecDeque::new() }
+    }
+
+    pub(crate) fn until(&self) -> Moment {
+        self.trusted + self.timeout
+    }
+
+    pub(crate) fn answered(&mut self, sent: Moment, now: Moment) {
+        // An idle client writes nothing, and its next write needs only the newest reported beat.
+        while self.unproven.get(1).is_some_and(|next| next.reported <= now) {
+            self.unproven.pop_front();
+        }
+        self.unproven.push_back(Beat { sent, reported: now + self.timeout / 4 });
+    }
+
+    pub(crate) fn committed(&mut self, sent: Moment) {
+        while let Some(beat) = self.unproven.pop_front_if(|beat| beat.reported <= sent) {
+            self.trusted = beat.sent;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_beat_counts_only_after_a_write_sent_a_quarter_timeout_after_its_answer() {
+        let start = Moment::now();
+        let at = |seconds: u64| start + Duration::from_secs(seconds);
+        let mut heartbeat = Heartbeat::new(Duration::from_secs(40), start);
+        heartbeat.answered(at(5), at(7));
+        heartbeat.committed(at(16));
+        assert_eq!(heartbeat.until(), at(40));
+        heartbeat.committed(at(17));
+        assert_eq!(heartbeat.until(), at(45));
+    }
+
+    #[test]
+    fn answered_reads_alone_extend_nothing_and_do_not_pile_up() {
+        let start = Moment::now();
+        let at = |seconds: u64| start + Duration::from_secs(seconds);
+        let mut heartbeat = Heartbeat::new(Duration::from_secs(8), start);
+        (1..=100).for_each(|second| heartbeat.answered(at(second), at(second)));
+        assert_eq!((heartbeat.until(), heartbeat.unproven.len()), (at(8), 3));
+        heartbeat.committed(at(100));
+        assert_eq!(heartbeat.until(), at(106));
+    }
+}

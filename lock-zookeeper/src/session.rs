@@ -1,0 +1,217 @@
+//! The task that keeps a session connected, and opens a new one when it has expired.
+
+use std::mem;
+use std::sync::Arc;
+use std::time::Duration;
+
+use lock_core::store::{Moment, StoreError};
+use rustc_hash::FxHashSet;
+use tokio::sync::{SetOnce, mpsc, watch};
+use tokio::time::{sleep, timeout};
+use zookeeper_client::{Error, SessionInfo};
+
+use crate::book::Book;
+use crate::connection::{Connection, Watch, lock};
+use crate::driver::{Driver, dial, explain};
+use crate::error::{Result, at, broken, lost};
+use crate::multi::{Packing, Write};
+use crate::settings::Settings;
+use crate::wakes::Wakes;
+
+/// The outcome of the last attempt to connect.
+pub(crate) type Status = Result<Arc<Connection>>;
+
+pub(crate) struct Session {
+    settings: Arc<Settings>,
+    wakes: Arc<Wakes>,
+    status: watch::Sender<Status>,
+    /// `None` until the server has opened the session.
+    info: Option<SessionInfo>,
+    book: Book,
+    /// Those that the session has logged in with, the newest last.
+    passwords: Vec<String>,
+    /// Goes round the servers, so that the one that failed last is tried last.
+    turn: usize,
+}
+
+type Dialled = (Arc<Connection>, Driver, mpsc::UnboundedReceiver<Watch>);
+
+impl Session {
+    pub(crate) fn new(
+        settings: Arc<Settings>,
+        wakes: Arc<Wakes>,
+        status: watch::Sender<Status>,
+    ) -> Self {
+        let turn = fastrand::usize(..settings.servers.len());
+        let (book, passwords) = Default::default();
+        Self { settings, wakes, status, info: None, book, passwords, turn }
+    }
+
+    pub(crate) async fn run(mut self, closing: Arc<SetOnce<()>>) {
+        loop {
+            let dialled = tokio::select! {
+                biased;
+                _ = closing.wait() => return,
+                dialled = self.dial_any() => dialled,
+            };
+            let served = match dialled {
+                Ok(dialled) => self.serve(dialled, &closing).await,
+                Err(error) => Err(error),
+            };
+            let error = match served {
+                Ok(Ended::Closed) => return,
+                Ok(Ended::Broken) => continue,
+                Err(error) => error,
+            };
+            tracing::debug!(store = %self.settings.config, %error, "cannot connect");
+            let pause = match error {
+                StoreError::Unavailable(_) => self.settings.config.request_timeout() / 10,
+                _ => Duration::from_millis(500),
+            };
+            self.status.send_modify(|status| *status = Err(error));
+            tokio::select! {
+                () = sleep(pause) => {}
+                _ = closing.wait() => return,
+            }
+        }
+    }
+
+    async fn dial_any(&mut self) -> Result<Dialled> {
+        let settings = self.settings.clone();
+        if let Some(password) = settings.password().await? {
+            self.passwords.retain(|old| *old != password);
+            self.passwords.push(password);
+        }
+        let mut failure = lost();
+        for server in settings.servers.iter().cycle().skip(self.turn).take(settings.servers.len()) {
+            self.turn = (self.turn + 1) % settings.servers.len();
+            let scheme = if settings.tls.is_some() { "tcp+tls" } else { "tcp" };
+            let error = loop {
+                let mut connector = settings.connector(&self.passwords).await?;
+                if let Some(info) = &self.info {
+                    connector = connector.with_session(info.clone());
+                }
+                let dialling = Moment::now();
+                match dial(connector, &format!("{scheme}://{server}")).await {
+                    Ok((client, driver)) => {
+                        let (wakes, book) = (self.wakes.clone(), mem::take(&mut self.book));
+                        let (connection, watches) = Connection::new(
+                            client,
+                            server.clone(),
+                            dialling,
+                            self.settings.clone(),
+                            wakes,
+                            book,
+                        );
+                        return Ok((Arc::new(connection), driver, watches));
+                    }
+                    Err(Error::SessionExpired) if self.info.is_some() => self.give_up("it expired"),
+                    Err(error) => break error,
+                }
+            };
+            failure = explain(&settings, server, error).await;
+            if !matches!(failure, StoreError::Unavailable(_)) {
+                break;
+            }
+        }
+        Err(failure)
+    }
+
+    /// Leaves the session's nodes to the server. The next session never adopts them.
+    fn give_up(&mut self, why: &str) {
+        tracing::warn!(store = %self.settings.config, why, "the ZooKeeper session is lost");
+        self.info = None;
+        self.book = Book::default();
+        self.passwords.drain(..self.passwords.len().saturating_sub(1));
+    }
+
+    /// Runs one connection to its end. It is an error if it never became fit for use.
+    async fn serve(&mut self, dialled: Dialled, closing: &SetOnce<()>) -> Result<Ended> {
+        let (connection, mut driver, watches) = dialled;
+        let is_resumed = self.info.replace(connection.client.session().clone()).is_some();
+        let mut state = connection.client.state_watcher();
+        let mut is_up = false;
+        let work = async {
+            connection.prepare(is_resumed).await?;
+            is_up = true;
+            self.status.send_modify(|status| *status = Ok(connection.clone()));
+            self.wakes.all();
+            connection.tend(watches).await
+        };
+        let close = async {
+            closing.wait().await;
+            // The end of the session would leave their parents.
+            let patience = self.settings.config.request_timeout();
+            let _ = timeout(patience, connection.discard(|_, _, _| true)).await;
+        };
+        let result = tokio::select! {
+            biased;
+            _ = state.changed() => Err(lost()),
+            () = &mut driver => Err(lost()),
+            result = work => result,
+            () = close => Ok(()),
+        };
+        self.book = connection.hand_over();
+        // Callers wait for the outcome of the next attempt, so they are not told of this.
+        self.status.send_if_modified(|status| {
+            *status = Err(lost());
+            false
+        });
+        let Err(error) = result else {
+            drop(connection);
+            let _ = timeout(self.settings.config.request_timeout(), driver).await;
+            return Ok(Ended::Closed);
+        };
+        if is_up {
+            tracing::info!(store = %self.settings.config, %error, "reconnecting");
+            self.wakes.all();
+            return Ok(Ended::Broken);
+        }
+        if is_resumed && matches!(error, StoreError::Denied(_)) {
+            self.give_up("it has lost its rights");
+        }
+        Err(error)
+    }
+}
+
+enum Ended {
+    Broken,
+    Closed,
+}
+
+impl Connection {
+    async fn prepare(&self, is_resumed: bool) -> Result<()> {
+        if is_resumed {
+            self.reconcile().await?;
+        }
+        let acl = self.ensure(&self.settings.layout.locks).await?;
+        *lock(&self.acl) = self.inherit(acl);
+        Ok(())
+    }
+
+    /// Makes the book and the server agree again, whatever became of the requests that were out.
+    async fn reconcile(&self) -> Result<()> {
+        // Once this is committed, so is all that the last connection sent, if it ever will be.
+        self.confirm().await?;
+        let layout = &self.settings.layout;
+        let paths = self.client.list_ephemerals("/").await.map_err(broken)?;
+        let mut strays: FxHashSet<String> = paths.into_iter().collect();
+        let now = Moment::now();
+        self.discard(|name, node, own| {
+            !strays.remove(&layout.node(name, &node.child)) || !own.accepted || own.expires <= now
+        })
+        .await?;
+        let delete = |path: &str| vec![Write::Delete(path.into(), None)];
+        let steps: Vec<_> = strays.iter().map(|path| delete(path)).collect();
+        for (path, outcome) in strays.iter().zip(self.commit(&steps, Packing::Together).await?) {
+            match outcome {
+                Ok(_) | Err(Error::NoNode) => {}
+                Err(error) => return Err(at(path, error)),
+            }
+        }
+        let parents = strays.iter().filter_map(|path| Some(path.rsplit_once('/')?.0));
+        let parents: FxHashSet<&str> = parents.collect();
+        let steps: Vec<_> = parents.into_iter().map(delete).collect();
+        self.commit(&steps, Packing::Together).await.map(drop)
+    }
+}

@@ -1,0 +1,135 @@
+//! Stamps: persistent nodes that say how long they are kept.
+//!
+//! Servers refuse nodes with a time to live unless they are set up for them, so clients sweep.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use lock_core::store::{Moment, StoreError};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout, timeout_at};
+use zookeeper_client::{CreateMode, Error, Stat};
+
+use crate::connection::Connection;
+use crate::error::{Result, at, lost};
+use crate::inspect::between;
+use crate::multi::{Found, Packing, Read, Step, Write};
+
+/// How many leases pass between the looks for stamps that other clients have left.
+const IDLE: u32 = 30;
+
+#[derive(Default)]
+pub(crate) struct Sweeps {
+    has_begun: AtomicBool,
+    /// When the first of the known stamps runs out.
+    due: watch::Sender<Option<Moment>>,
+}
+
+impl Sweeps {
+    fn expect(&self, left: Duration) {
+        let at = Moment::now() + left;
+        self.due.send_modify(|due| *due = Some(due.map_or(at, |due| due.min(at))));
+    }
+}
+
+/// How much longer a stamp is kept, if at all.
+fn left(data: &[u8], stat: &Stat, now: i64) -> Option<Duration> {
+    let keep = Duration::from_millis(str::from_utf8(data).ok()?.parse().ok()?);
+    keep.checked_sub(between(stat.mtime, now)).filter(|left| !left.is_zero())
+}
+
+impl Connection {
+    pub(crate) async fn stamp(&self, name: &str, keep: Duration) -> Result<()> {
+        let layout = &self.settings.layout;
+        let path = layout.stamp(name);
+        let data = u64::try_from(keep.as_millis()).unwrap_or(u64::MAX).to_string().into_bytes();
+        let mut exists = true;
+        for _ in 0..8 {
+            let step = if exists {
+                vec![Write::Set(path.clone(), data.clone(), None)]
+            } else {
+                // A new node has an old one's version. The parent's version tells a sweep of it.
+                let create = Write::Create(path.clone(), data.clone(), CreateMode::Persistent);
+                vec![Write::Set(layout.stamps.clone(), Vec::new(), None), create]
+            };
+            match self.commit_one(step).await? {
+                Ok(_) => {
+                    self.sweeps.expect(keep);
+                    // A program that only runs one job and exits would never get to sweep.
+                    if !self.sweeps.has_begun.load(Relaxed) {
+                        let _ = timeout(Duration::from_secs(1), self.sweep()).await;
+                    }
+                    return Ok(());
+                }
+                Err(Error::NoNode) if !exists => {
+                    self.ensure_as_locks(&layout.clock).await?;
+                    self.ensure_as_locks(&layout.stamps).await?;
+                }
+                Err(Error::NoNode | Error::NodeExists) => exists = !exists,
+                Err(error) => return Err(at(&path, error)),
+            }
+        }
+        Err(lost())
+    }
+
+    pub(crate) async fn stamped(&self, name: &str) -> Result<Option<Duration>> {
+        let path = self.settings.layout.stamp(name);
+        match self.read_latest(&[Read::Data(path.clone())]).await?.pop() {
+            Some(Found::Data(data, stat)) => {
+                let now = self.now().await?;
+                let left = left(&data, &stat, now);
+                self.sweeps.expect(left.unwrap_or_default());
+                Ok(left.map(|_| between(stat.mtime, now)))
+            }
+            Some(Found::Refused(error)) => Err(at(&path, error)),
+            _ => Ok(None),
+        }
+    }
+
+    pub(crate) async fn sweep_when_due(&self) -> Result<()> {
+        let mut due = self.sweeps.due.subscribe();
+        loop {
+            // A sweep reads every stamp, so there is a rest before each.
+            sleep(self.lease() / 2).await;
+            while let Some(at) = { *due.borrow_and_update() }
+                && at > Moment::now()
+                && self.sweeps.has_begun.load(Relaxed)
+            {
+                let _ = timeout_at(at.instant(), due.changed()).await;
+            }
+            match self.sweep().await {
+                Ok(()) | Err(StoreError::Denied(_)) => {}
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    async fn sweep(&self) -> Result<()> {
+        self.sweeps.has_begun.store(true, Relaxed);
+        self.sweeps.due.send_replace(Some(Moment::now() + self.lease() * IDLE));
+        let parent = &self.settings.layout.stamps;
+        let (children, version) = match self.client.get_children(parent).await {
+            Ok((children, stat)) if !children.is_empty() => (children, stat.version),
+            Ok(_) | Err(Error::NoNode) => return Ok(()),
+            Err(error) => return Err(at(parent, error)),
+        };
+        let now = self.now().await?;
+        let paths: Vec<String> = children.iter().map(|child| format!("{parent}/{child}")).collect();
+        let found = self.read(&paths.iter().cloned().map(Read::Data).collect::<Vec<_>>()).await?;
+        let mut steps: Vec<Step> = Vec::new();
+        for (path, found) in paths.into_iter().zip(found) {
+            let Found::Data(data, stat) = found else { continue };
+            match left(&data, &stat, now) {
+                Some(left) => self.sweeps.expect(left),
+                None => steps.push(vec![
+                    Write::Check(parent.clone(), version),
+                    Write::Delete(path, Some(stat.version)),
+                ]),
+            }
+        }
+        if self.commit(&steps, Packing::Together).await?.contains(&Err(Error::BadVersion)) {
+            self.sweeps.expect(Duration::ZERO);
+        }
+        Ok(())
+    }
+}
