@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use lock_core::store::{Claim, Moment, Op, State, StoreError};
 use lock_core::{Mode, Token};
 use redis::{Cmd, RedisWrite, Value};
+use tokio::time::timeout_at;
 
 use crate::client::{Calls, Client, Reply};
-use crate::error::{full, garbled, parse};
+use crate::error::{full, garbled, migrating, parse};
 use crate::keys::Slot;
 use crate::node::Lane;
 use crate::recovery::{Verdict, millis};
@@ -44,7 +46,7 @@ impl Client {
         requests: Vec<Request<'_>>,
         wakes: &Wakes,
     ) -> Vec<Result<State, StoreError>> {
-        let sent = Moment::now();
+        let (sent, deadline) = (Moment::now(), self.deadline());
         let groups = self.keys.by_slot(requests.iter().map(|request| &*request.1.name));
         let slots: Vec<Slot> = groups.iter().map(|(slot, _)| *slot).collect();
         let arguments = &|group: usize, verdict: &Verdict, command: &mut Cmd| {
@@ -75,7 +77,23 @@ impl Client {
             }
         }
         states.sort_by_key(|(position, _)| **position);
-        states.into_iter().map(|(_, state)| state).collect()
+        let mut states: Vec<_> = states.into_iter().map(|(_, state)| state).collect();
+
+        let stranded = requests.iter().zip(&mut states).filter(|(Request(kind, _), state)| {
+            state.as_ref().is_err_and(|error| *error == migrating()) && b"rw".contains(kind)
+        });
+        let mut rescues = Vec::new();
+        for (Request(_, claim), state) in stranded {
+            rescues.push(async move {
+                if let Ok(Some(rescued)) =
+                    timeout_at(deadline, self.during_migration(lane, claim)).await
+                {
+                    *state = Ok(rescued);
+                }
+            });
+        }
+        join_all(rescues).await;
+        states
     }
 
     fn write_batch(&self, slot: Slot, requests: &[&Request], verdict: &Verdict, command: &mut Cmd) {

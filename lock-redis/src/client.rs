@@ -55,7 +55,7 @@ impl Client {
 
     /// Makes the calls, in one round trip to each server, with one result each.
     pub(crate) async fn run(&self, calls: Calls<'_>) -> Vec<Result<Reply, StoreError>> {
-        let deadline = Instant::now() + self.settings.config.request_timeout() * 4 / 5;
+        let deadline = self.deadline();
         let routes = match self.topology.routes(calls.slots).await {
             Ok(routes) => routes,
             Err(error) => return calls.slots.iter().map(|_| Err(error.clone())).collect(),
@@ -63,7 +63,6 @@ impl Client {
         let (calls, alone) = (&calls, routes.len() == 1);
         let replies = join_all(routes.iter().map(|route| async move {
             let sending = self.run_on(&route.node, calls, &route.calls);
-            // A shard that hangs must not take the others' answers with it.
             if alone { Ok(sending.await) } else { timeout_at(deadline, sending).await }
         }));
         let unserved = || Err(StoreError::Unavailable("no node serves the lock's slot".into()));
@@ -81,6 +80,11 @@ impl Client {
             }
         }
         results.into_iter().map(|result| result.unwrap_or_else(unserved)).collect()
+    }
+
+    /// When to give up on one shard, so that the others' answers still come in time.
+    pub(crate) fn deadline(&self) -> Instant {
+        Instant::now() + self.settings.config.request_timeout() * 4 / 5
     }
 
     /// Makes one call.

@@ -27,7 +27,7 @@ pub(crate) fn explain(error: RedisError) -> StoreError {
         "DAMAGED" => unfit("something else has written to this lock's queue key; delete that key"),
         "MOVED" | "CROSSSLOT" => not_cluster_url(),
         "READONLY" => StoreError::Unavailable("it is a replica, and locks need the primary".into()),
-        "ASK" | "TRYAGAIN" => StoreError::Unavailable("the lock's slot is migrating".into()),
+        "ASK" | "TRYAGAIN" => migrating(),
         _ if says("cluster support disabled") => unfit("it is not a Cluster; use redis://"),
         _ if says("DB index") || says("switch database") => unfit("check the database number"),
         _ if says("compiling script") || says("unknown command") => unfit(
@@ -45,7 +45,11 @@ pub(crate) fn full() -> StoreError {
     StoreError::Full("Redis has reached its maxmemory; raise that, or free some memory".into())
 }
 
-pub(crate) fn not_cluster_url() -> StoreError {
+pub(crate) fn migrating() -> StoreError {
+    StoreError::Unavailable("the lock's slot is migrating".into())
+}
+
+fn not_cluster_url() -> StoreError {
     StoreError::Unfit("it is a node of a Cluster; use redis+cluster://".into())
 }
 

@@ -18,6 +18,7 @@ mod dial;
 mod error;
 mod inspection;
 mod keys;
+mod migration;
 mod node;
 mod recovery;
 mod script;

@@ -39,6 +39,16 @@ pub(crate) enum Address {
     Unix(PathBuf),
 }
 
+impl Address {
+    /// A server that this one names. An empty host stands for its own.
+    pub(crate) fn beside(&self, host: &str, port: u16) -> Self {
+        match self {
+            Self::Tcp(own, _) if host.is_empty() => Self::Tcp(own.clone(), port),
+            _ => Self::Tcp(host.to_owned(), port),
+        }
+    }
+}
+
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

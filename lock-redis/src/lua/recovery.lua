@@ -32,6 +32,9 @@ local info = call('INFO', 'server', 'memory', 'replication')
 local function field(name)
   return string.match(info, '\n' .. name .. ':([^\r]*)')
 end
+if string.find(info, '_mode:cluster', 1, true) and not string.find(KEYS[1], '{', 1, true) then
+  return redis.error_reply('CROSSSLOT the client does not know that this is a Cluster')
+end
 if field('role') ~= 'master' then return redis.error_reply('READONLY it is a replica') end
 
 local stored = call('GET', KEYS[1])

@@ -89,12 +89,7 @@ fn map(from: &Address, mut replies: Vec<Value>, asked: Moment) -> Result<Map, St
         let mut fields = parse::<Vec<Value>>(node)?.into_iter();
         let host = parse::<Option<String>>(fields.next().ok_or_else(garbled)?)?;
         let port = parse(fields.next().ok_or_else(garbled)?)?;
-        // No host means the one that was asked.
-        match (host.filter(|host| !host.is_empty()), from) {
-            (Some(host), _) => Ok(Address::Tcp(host, port)),
-            (None, Address::Tcp(host, _)) => Ok(Address::Tcp(host.clone(), port)),
-            (None, Address::Unix(_)) => Err(garbled()),
-        }
+        Ok(from.beside(&host.unwrap_or_default(), port))
     };
     let mut map = Map { ranges: Default::default(), peers: Vec::new(), asked };
     for range in parse::<Vec<Vec<Value>>>(replies.pop().ok_or_else(garbled)?)? {

@@ -21,8 +21,6 @@ use crate::settings::{Address, Kind, Settings};
 
 /// A map is kept at least this long, so that an outage does not flood those who are asked.
 const MIN_AGE: Duration = Duration::from_millis(50);
-/// How long to wait for a server that is asked where the primaries are.
-const PATIENCE: Duration = Duration::from_secs(2);
 
 pub(crate) struct Topology {
     settings: Arc<Settings>,
@@ -101,7 +99,7 @@ impl Topology {
         self.nodes.lock().clear();
     }
 
-    fn node(&self, address: &Address) -> Arc<Node> {
+    pub(crate) fn node(&self, address: &Address) -> Arc<Node> {
         let mut nodes = self.nodes.lock();
         nodes.get(address).cloned().unwrap_or_else(|| {
             let node = Node::new(address.clone(), self.settings.clone(), self.misrouted.clone());
@@ -163,9 +161,10 @@ impl Topology {
     /// dropping it would cost the slowest server its connection every time.
     fn ask(&self, whom: &Address, question: &Pipeline, answers: &mpsc::UnboundedSender<Answer>) {
         let (node, question, answers) = (self.node(whom), question.clone(), answers.clone());
+        let patience = self.settings.config.request_timeout();
         tokio::spawn(async move {
             let replies =
-                tokio::time::timeout(PATIENCE, node.send(Lane::Topology, &question)).await;
+                tokio::time::timeout(patience, node.send(Lane::Topology, &question)).await;
             let _ = answers.send((node.address.clone(), replies.unwrap_or_else(|_| Err(silent()))));
         });
     }
