@@ -94,6 +94,8 @@ impl<'a> Batch<'a> {
             for (place, op) in std::mem::take(&mut open) {
                 let claim = op.claim();
                 match self.step(op, &sight, pause.as_ref()) {
+                    // An earlier operation has yet to add this claim.
+                    Step::Answer(Ok(State::Gone)) if round.read.contains(&claim.id) => {}
                     Step::Answer(answer) => {
                         self.waiters.note(claim, &answer, sight.rows.get(&claim.id), !self.renews);
                         self.answer(place, answer);

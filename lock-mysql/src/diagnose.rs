@@ -12,9 +12,6 @@ const VARIABLES: &str = "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('version'
     'sync_binlog', 'binlog_format', 'innodb_flush_log_at_trx_commit', 'wsrep_on', \
     'group_replication_single_primary_mode'); SHOW SESSION STATUS LIKE 'Ssl_version'";
 
-const OTHER_ENGINES: &str = "SELECT GROUP_CONCAT(table_name) FROM information_schema.tables \
-    WHERE table_schema = DATABASE() AND table_name LIKE 'fencelock%' AND engine <> 'InnoDB'";
-
 pub(crate) async fn findings(pool: &Pool) -> Result<Vec<Finding>, Failure> {
     let mut variables: FxHashMap<String, String> = FxHashMap::default();
     let (replies, _) = pool.link().await?.request(VARIABLES).await?;
@@ -47,14 +44,8 @@ pub(crate) async fn findings(pool: &Pool) -> Result<Vec<Finding>, Failure> {
     } else {
         fine("replication", "under safety=relaxed a promoted replica can grant a lock twice")
     };
-    let engine = match pool.query(OTHER_ENGINES.into()).await?.value::<Option<&str>>(0)? {
-        Some(tables) => {
-            wrong("engine", &format!("not InnoDB: {tables}"), "ALTER TABLE each with ENGINE=InnoDB")
-        }
-        None => fine("engine", "InnoDB"),
-    };
     let version = fine("version", &format!("{}, {tls}", get("version")));
-    Ok(vec![version, rights(pool).await?, engine, durability, replication])
+    Ok(vec![version, rights(pool).await?, durability, replication])
 }
 
 /// Tries each kind of write, on no row.

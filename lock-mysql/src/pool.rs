@@ -45,9 +45,15 @@ impl Pool {
         Ok(Link { pool: self, session: Some(session), epoch })
     }
 
-    /// Sends one request on any connection, and gives its last reply.
+    /// Sends one request, and gives its last reply unless the server is no longer the primary.
     pub(crate) async fn query(&self, sql: String) -> Result<Reply, Failure> {
-        Ok(self.link().await?.request(&sql).await?.0.pop().unwrap_or_default())
+        let mut link = self.link().await?;
+        let sql = format!("SELECT 1 FROM fencelock_marker WHERE {}; {sql}", link.epoch.holds());
+        let (mut replies, _) = link.request(&sql).await?;
+        if replies.first().is_none_or(|marker| marker.rows.is_empty()) {
+            return Err(link.outdated());
+        }
+        Ok(replies.pop().unwrap_or_default())
     }
 
     pub(crate) fn has_idle(&self) -> bool {

@@ -1,5 +1,7 @@
 //! The tables, and the stripes that put a name's claims in order.
 
+use lock_core::store::StoreError;
+
 use crate::failure::Failure;
 use crate::session::Session;
 use crate::sql::list;
@@ -10,8 +12,12 @@ pub(crate) const DDL: &str = include_str!("schema.sql");
 pub(crate) const STRIPES: u32 = 1024;
 
 /// Fails if a table is missing, and otherwise counts the stripes.
-pub(crate) const PROBE: &str = "SELECT COUNT(*), (SELECT 1 FROM fencelock_claims LIMIT 0), \
+const PROBE: &str = "SELECT COUNT(*), (SELECT 1 FROM fencelock_claims LIMIT 0), \
     (SELECT 1 FROM fencelock_stamps LIMIT 0) FROM fencelock_stripes";
+
+const OTHER_ENGINES: &str = "SELECT GROUP_CONCAT(table_name) FROM information_schema.tables \
+    WHERE table_schema = DATABASE() AND engine <> 'InnoDB' \
+    AND table_name IN ('fencelock_claims', 'fencelock_stripes')";
 
 /// FNV-1a. It is part of the stored format: all clients must pick the same stripe.
 pub(crate) fn stripe(prefix: &str, name: &str) -> u32 {
@@ -22,11 +28,16 @@ pub(crate) fn stripe(prefix: &str, name: &str) -> u32 {
 
 /// Whether the stripes and the tables beside the marker's are all there.
 pub(crate) async fn is_whole(session: &mut Session) -> Result<bool, Failure> {
-    match session.query(PROBE).await {
-        Ok(reply) => Ok(reply.value::<u32>(0)? == STRIPES),
-        Err(failure) if failure.is_missing_table() => Ok(false),
-        Err(failure) => Err(failure),
+    let replies = match session.request(&format!("{PROBE}; {OTHER_ENGINES}")).await {
+        Err(failure) if failure.is_missing_table() => return Ok(false),
+        other => other?,
+    };
+    let [stripes, others] = replies.as_slice() else { return Ok(false) };
+    if let Some(tables) = others.value::<Option<&str>>(0)? {
+        let fix = format!("locks need transactions; ALTER TABLE {tables} with ENGINE=InnoDB");
+        return Err(StoreError::Unfit(fix).into());
     }
+    Ok(stripes.value::<u32>(0)? == STRIPES)
 }
 
 /// Adds what is missing. Any number of clients may do so at once.
@@ -38,7 +49,8 @@ pub(crate) async fn create(session: &mut Session) -> Result<(), Failure> {
         Err(failure) if failure.is_missing_table() => session.query(DDL.trim_end()).await?,
         other => other?,
     };
-    session.query(fill).await.map(drop)
+    session.query(fill).await?;
+    is_whole(session).await.map(drop)
 }
 
 #[cfg(test)]

@@ -174,8 +174,11 @@ impl Waiters {
         let mut gone: FxHashSet<ClaimId> = asked.iter().copied().collect();
         for ids in asked.chunks(CHUNK) {
             let these = among(pool.config.prefix(), ids.iter().copied());
-            for row in pool.query(format!("SELECT id FROM {BY_ID} WHERE {these}")).await?.rows {
-                gone.remove(&row::id(&row)?);
+            // A hint need not pay for a look at the marker.
+            let sql = format!("SELECT id FROM {BY_ID} WHERE {these}");
+            let (replies, _) = pool.link().await?.request(&sql).await?;
+            for row in replies.iter().flat_map(|reply| &reply.rows) {
+                gone.remove(&row::id(row)?);
             }
         }
         let (book, now) = (&mut *self.book(), Moment::now());

@@ -2,6 +2,7 @@
 
 mod certs;
 mod container;
+pub mod mysql;
 mod proxy;
 pub mod redis;
 mod run;

@@ -1,0 +1,115 @@
+//! URLs, passwords, rights and certificates.
+
+use lock_core::DistributedLock;
+use lock_core::store::StoreError;
+use lock_mysql::MySqlStore;
+use lock_tests::Harness;
+use lock_tests::servers::mysql::{DDL, PASSWORD, secured, url};
+use lock_tests::servers::{Certs, free_port, scratch};
+
+use crate::client::{Client, Database, STEADY, is_held};
+
+on_both!(
+    a_wrong_password_or_database_is_named_and_no_secret_shown,
+    a_user_who_may_not_create_tables_is_given_the_ddl,
+    a_password_rotates_while_a_lock_is_held,
+);
+
+async fn refusal(url: &str) -> StoreError {
+    let client = Client::new(url, STEADY);
+    let error = client.connect().await.unwrap_err();
+    assert!(!format!("{error} {error:?} {:?}", *client).contains(PASSWORD));
+    error
+}
+
+#[test]
+fn a_bad_url_is_refused_with_its_cause() {
+    for (rest, cause) in [
+        ("127.0.0.1", "no database"),
+        ("/locks", "one host"),
+        ("127.0.0.1:1,127.0.0.1:2/locks", "one host"),
+        ("127.0.0.1/locks?ssl-mode=yes", "verify_identity"),
+        ("127.0.0.1/locks?useSSL=true", "unknown option"),
+        ("127.0.0.1/locks?statement-cache-capacity=-1", "whole number"),
+    ] {
+        let config = format!("mariadb://app:{PASSWORD}@{rest}").parse().unwrap();
+        let error = MySqlStore::new(config).unwrap_err().to_string();
+        assert!(error.contains(cause) && !error.contains(PASSWORD), "{rest}: {error}");
+    }
+}
+
+#[tokio::test]
+async fn a_closed_port_is_unavailable() {
+    let error = refusal(&url("app", free_port(), "locks")).await;
+    assert!(matches!(&error, StoreError::Unavailable(why) if why.contains("refused")), "{error}");
+}
+
+async fn a_wrong_password_or_database_is_named_and_no_secret_shown(db: Database) {
+    let error = refusal(&db.url().replace('@', "x@")).await;
+    assert!(matches!(&error, StoreError::Denied(why) if why.contains("password")), "{error}");
+    db.sql(&format!("DROP DATABASE {}", db.name)).await;
+    let error = refusal(&db.url()).await;
+    assert!(matches!(&error, StoreError::Unfit(why) if why.contains(&db.name)), "{error}");
+}
+
+async fn a_user_who_may_not_create_tables_is_given_the_ddl(db: Database) {
+    let (name, port) = (&db.name, db.server.container.port());
+    let user = format!("{name}@localhost");
+    db.sql(&format!("CREATE USER {user} IDENTIFIED BY '{PASSWORD}'; GRANT SELECT, INSERT, UPDATE, DELETE ON {name}.* TO {user}")).await;
+    let StoreError::Denied(why) = refusal(&url(name, port, name)).await else {
+        panic!("not denied")
+    };
+    db.sql(why[why.find("CREATE TABLE").unwrap()..].trim()).await;
+    Client::connect(&url(name, port, name), STEADY).await.hold("n").await;
+
+    db.sql(&format!("REVOKE DELETE ON {name}.* FROM {user}")).await;
+    let findings = Client::new(&url(name, port, name), STEADY).diagnose().await.unwrap();
+    assert!(
+        findings.iter().any(|finding| finding.fix.is_some() && finding.found.contains("DELETE")),
+        "{findings:?}"
+    );
+}
+
+#[test]
+fn the_docs_give_the_tables_as_they_are_created() {
+    let docs = include_str!("../../../docs/mysql.md");
+    assert!(docs.contains(DDL) && docs.contains(include_str!("../../../lock-mysql/src/fence.sql")));
+}
+
+async fn a_password_rotates_while_a_lock_is_held(db: Database) {
+    let (name, port) = (&db.name, db.server.container.port());
+    let directory = scratch();
+    let file = directory.path().join("password");
+    std::fs::write(&file, "old@/#%\n").unwrap();
+    db.sql(&format!("CREATE USER {name}@localhost IDENTIFIED BY 'old@/#%'; GRANT ALL ON {name}.* TO {name}@localhost")).await;
+    let url = format!("mysql://{name}@127.0.0.1:{port}/{name}?password_file={}", file.display());
+    let client = Client::connect(&url, STEADY).await;
+    let (held, _) = client.hold("n").await;
+
+    db.sql(&format!("ALTER USER {name}@localhost IDENTIFIED BY 'new'")).await;
+    assert!(matches!(client.connect().await, Err(StoreError::Denied(_))));
+    std::fs::write(&file, "new").unwrap();
+    assert!(is_held(&client.extend(&held).await));
+}
+
+#[tokio::test]
+async fn tls_refuses_a_strange_server_and_a_client_with_no_certificate() {
+    let setup = secured().await;
+    let (good, strangers) = (setup.url(), Certs::generate());
+    Client::connect(&good, STEADY).await;
+    let (address, _) = good.split_once('?').unwrap();
+    let ca = strangers.path("ca.crt");
+    for (options, cause) in [
+        (format!("ssl-mode=verify_identity&ssl-ca={}", ca.display()), "certificate"),
+        (format!("ssl-ca={}", ca.display()), "certificate"),
+        (format!("ssl-ca={}.missing", ca.display()), "cannot read ssl-ca"),
+    ] {
+        let error = refusal(&format!("{address}?{options}")).await;
+        assert!(
+            matches!(&error, StoreError::Unfit(why) if why.contains(cause)),
+            "{options}: {error}"
+        );
+    }
+    let error = refusal(&format!("{address}?ssl-mode=required")).await;
+    assert!(matches!(error, StoreError::Denied(_)), "{error}");
+}

@@ -1,0 +1,110 @@
+//! How waiters learn of their grants, and what that costs the server.
+
+use std::time::{Duration, Instant};
+
+use lock_core::store::{Claim, Op, Wake};
+use lock_core::{DistributedLock, Mode};
+use lock_tests::servers::PATIENCE;
+use lock_tests::servers::mysql::{Flavor, Server};
+use sqlx::Row;
+use tokio::time::timeout;
+
+use crate::client::{Client, Database, STEADY, claim, is_held};
+
+on_both!(
+    a_release_wakes_the_waiter_of_that_name_alone,
+    every_reader_is_woken_when_the_writer_leaves
+);
+
+async fn woken(client: &Client) -> Wake {
+    timeout(PATIENCE, client.changed()).await.expect("a wake")
+}
+
+async fn a_release_wakes_the_waiter_of_that_name_alone(db: Database) {
+    let (holder, waiter) = (db.client(STEADY).await, db.client(STEADY).await);
+    let ((held, _), _) = (holder.hold("a").await, holder.hold("b").await);
+    let (first, ..) = (waiter.wait("a").await, waiter.wait("a").await, waiter.wait("b").await);
+    holder.ask(Op::Withdraw(held)).await.unwrap();
+    assert_eq!(woken(&waiter).await, Wake::Claims(vec![first.id]));
+    assert!(is_held(&waiter.ask(Op::Check(first)).await));
+}
+
+async fn every_reader_is_woken_when_the_writer_leaves(db: Database) {
+    let (writer, readers) = (db.client(STEADY).await, db.client(STEADY).await);
+    let (held, _) = writer.hold("n").await;
+    let mut waiting: Vec<Claim> =
+        (0..200).map(|_| Claim { mode: Mode::Shared, ..claim("n") }).collect();
+    readers.apply(&waiting.iter().cloned().map(Op::Join).collect::<Vec<_>>()).await;
+    writer.ask(Op::Withdraw(held)).await.unwrap();
+    while !waiting.is_empty() {
+        let Wake::Claims(ids) = woken(&readers).await else { continue };
+        let checks: Vec<Op> =
+            waiting.extract_if(.., |claim| ids.contains(&claim.id)).map(Op::Check).collect();
+        assert!(readers.apply(&checks).await.iter().all(is_held));
+    }
+}
+
+#[tokio::test]
+async fn waiting_is_cheap_and_writes_nothing_and_holding_is_free() {
+    let server = Server::start(Flavor::MariaDb, &[], None).await;
+    let listen = async |client: &Client| {
+        let (before, start) = (count(&server, "Com_select").await, Instant::now());
+        assert!(timeout(Duration::from_secs(1), client.changed()).await.is_err());
+        (count(&server, "Com_select").await - before) as f64 / start.elapsed().as_secs_f64()
+    };
+    let holder = Client::connect(&server.url(), STEADY).await;
+    let joins = || (0..500).map(|n| Op::Join(claim(&n.to_string()))).collect::<Vec<_>>();
+    holder.apply(&joins()).await;
+    // A sweep has four queries.
+    assert!(listen(&holder).await <= 4.0);
+    drop(holder);
+
+    let (waiter, waiting) = (Client::connect(&server.url(), STEADY).await, [joins(), joins()]);
+    for batch in &waiting {
+        waiter.apply(batch).await;
+    }
+    let writes = "Com_(insert|update|delete|commit).*";
+    let before = count(&server, writes).await;
+    let checks: Vec<Op> = waiting[0].iter().map(|op| Op::Check(op.claim().clone())).collect();
+    assert!(waiter.apply(&checks).await.iter().all(|state| state.is_ok() && !is_held(state)));
+    listen(&waiter).await;
+    let rate = listen(&waiter).await;
+    assert!(rate > 0.0 && rate <= 50.0, "{rate} queries a second");
+    assert_eq!(count(&server, writes).await, before);
+}
+
+#[tokio::test]
+async fn a_hand_off_reads_few_rows_however_long_the_queue() {
+    for flavor in [Flavor::MySql, Flavor::MariaDb] {
+        let server = Server::start(flavor, &[], None).await;
+        let client = Client::connect(&server.url(), STEADY).await;
+        for mode in [Mode::Exclusive, Mode::Slots(1)] {
+            let new = || Claim { mode, ..claim(&mode.to_string()) };
+            let queue: Vec<Claim> = (0..5000).map(|_| new()).collect();
+            for batch in queue.chunks(500) {
+                let joins: Vec<Op> = batch.iter().cloned().map(Op::Join).collect();
+                assert!(client.apply(&joins).await.iter().all(Result::is_ok));
+            }
+            let mut reads = Vec::new();
+            for pair in queue.windows(2).take(5) {
+                let before = count(&server, "Handler_read_.*").await;
+                let ops = [
+                    Op::Withdraw(pair[0].clone()),
+                    Op::Join(new()),
+                    Op::Try(new()),
+                    Op::Check(pair[1].clone()),
+                ];
+                assert!(is_held(&client.apply(&ops).await[3]));
+                reads.push(count(&server, "Handler_read_.*").await - before);
+            }
+            // One may have met a sweep, which reads every row.
+            assert!(reads.iter().any(|reads| *reads < 2500), "{flavor:?}, {mode}: {reads:?}");
+        }
+    }
+}
+
+/// The sum of the server's counters that match `pattern`.
+async fn count(server: &Server, pattern: &str) -> u64 {
+    let sql = format!("SHOW GLOBAL STATUS WHERE Variable_name RLIKE '^({pattern})$'");
+    server.sql(&sql).await.iter().map(|row| row.get_unchecked::<u64, _>(1)).sum()
+}

@@ -1,0 +1,144 @@
+//! A server that may have forgotten grants.
+
+use lock_core::DistributedLock;
+use lock_core::store::{Op, State, StoreError};
+use lock_tests::Harness;
+use lock_tests::servers::mysql::{Flavor, Replicated, Server, stored};
+use lock_tests::servers::{Setup, eventually};
+use sqlx::Row;
+
+use crate::client::{BRIEF, Client, Database, STEADY, claim, is_held, is_paused};
+
+on_both!(the_first_use_of_a_long_running_server_does_not_wait, dropped_tables_count_as_lost_data);
+
+/// Long enough for a slow machine to look at the pause, and short enough to wait for.
+const PAUSE: &str = "lease=10s&max_lease=10s";
+
+async fn the_first_use_of_a_long_running_server_does_not_wait(db: Database) {
+    Client::connect(&db.server.url(), BRIEF).await;
+    assert_eq!(Client::new(&db.url(), BRIEF).connect().await, Ok(()));
+}
+
+async fn dropped_tables_count_as_lost_data(db: Database) {
+    let all = "DROP TABLE fencelock_claims, fencelock_stamps, fencelock_stripes, fencelock_marker";
+    let client = db.client(BRIEF).await;
+    let mut last = client.hold("n").await.1;
+    for loss in ["DROP TABLE fencelock_claims", "TRUNCATE fencelock_stripes", all] {
+        let before = db.number("SELECT since FROM fencelock_marker").await;
+        db.sql(loss).await;
+        let token = client.hold_eventually("n").await;
+        let since = db.number("SELECT since FROM fencelock_marker WHERE after_loss").await;
+        // Both are the store's time in microseconds.
+        assert!(since > before && i64::from(token) >= since + 2_000_000, "{loss}");
+        assert!(token > std::mem::replace(&mut last, token));
+    }
+}
+
+#[tokio::test]
+async fn a_crash_that_loses_commits_gives_no_second_holder() {
+    let flags = ["--innodb-flush-log-at-trx-commit=0", "--innodb-flush-log-at-timeout=2700"];
+    let server = Server::start(Flavor::MariaDb, &flags, None).await;
+    let relaxed = Client::connect(&server.url(), STEADY).await;
+    let findings = relaxed.diagnose().await.unwrap();
+    let faults: Vec<_> = findings.iter().filter(|finding| finding.fix.is_some()).collect();
+    assert!(matches!(faults[..], [fault] if fault.topic == "durability"), "{findings:?}");
+    server.sql("FLUSH ENGINE LOGS").await;
+
+    // The server may flush of its own accord, so crash it until it has lost a grant.
+    let lose = || async {
+        let name = fastrand::u64(..).to_string();
+        let (held, token) = relaxed.hold(&name).await;
+        server.restart().await;
+        (relaxed.extend(&held).await == Ok(State::Gone)).then_some((name, token))
+    };
+    let (name, lost) = eventually("a commit is lost", lose).await;
+    let strict = Client::new(&server.url(), PAUSE);
+    assert!(is_paused(&strict.connect().await));
+    assert!(is_paused(&strict.ask(Op::Try(claim(&name))).await));
+    assert!(strict.hold_eventually(&name).await > lost);
+}
+
+#[tokio::test]
+async fn a_promoted_mysql_replica_pauses_grants_and_keeps_known_holders() {
+    promotion(Flavor::MySql).await;
+}
+
+#[tokio::test]
+async fn a_promoted_mariadb_replica_pauses_grants_and_keeps_known_holders() {
+    promotion(Flavor::MariaDb).await;
+}
+
+async fn promotion(flavor: Flavor) {
+    let pair = Replicated::start(flavor).await;
+    let client = Client::connect(&pair.url(), PAUSE).await;
+    let ((kept, _), (ahead, _)) = (client.hold("kept").await, client.hold("queued").await);
+    let waiter = client.wait("queued").await;
+    // Only the promotion may explain the pause, and not the replica's own start.
+    let is_old = || async {
+        for claim in [&kept, &ahead, &waiter] {
+            client.extend(claim).await.unwrap();
+        }
+        let uptime = pair.replica().sql("SHOW GLOBAL STATUS LIKE 'Uptime'").await;
+        (uptime[0].get_unchecked::<u64, _>(1) > 11).then_some(())
+    };
+    eventually("the replica is older than the pause", is_old).await;
+    pair.catch_up().await;
+    pair.stop_replication().await;
+    let (forgotten, lost) = client.hold("forgotten").await;
+    pair.swap(false).await;
+
+    assert!(is_paused(&Client::new(&pair.url(), PAUSE).connect().await));
+    for op in [Op::Try, Op::Join] {
+        assert!(is_paused(&client.ask(op(claim("forgotten"))).await));
+    }
+    assert_eq!(stored(&pair.url(), client.config()).await, 3);
+    assert_eq!(client.extend(&forgotten).await, Ok(State::Gone));
+    assert!(is_held(&client.extend(&kept).await));
+    assert!(matches!(client.extend(&waiter).await, Ok(State::Waiting { .. })));
+    assert_eq!(client.ask(Op::Withdraw(ahead)).await, Ok(State::Withdrawn));
+    assert!(is_paused(&client.ask(Op::Check(waiter.clone())).await));
+    assert!(is_paused(&client.extend(&waiter).await));
+    Client::connect(&pair.url(), STEADY).await.hold("relaxed").await;
+
+    eventually("the waiter is granted", || async {
+        is_held(&client.extend(&waiter).await).then_some(())
+    })
+    .await;
+    assert!(client.hold("forgotten").await.1 > lost);
+}
+
+#[tokio::test]
+async fn a_connection_that_outlives_its_servers_reign_grants_nothing() {
+    let pair = Replicated::start(Flavor::MariaDb).await;
+    let root = format!("mysql://root@127.0.0.1:{}/locks", pair.primary().container.port());
+    let client = Client::connect(&root, STEADY).await;
+    let (held, _) = client.hold("n").await;
+    let observer = Client::connect(&root, STEADY).await;
+    pair.strike("switchover").await;
+    assert!(observer.inspect("n").await.is_err());
+    // The server lets root write even now.
+    let answers = [client.renew(&[held]).await.remove(0).map(drop), client.connect().await];
+    for answer in answers {
+        assert!(
+            matches!(&answer, Err(StoreError::Unavailable(why)) if why.contains("read-only")),
+            "{answer:?}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_failover_and_back_that_left_no_trace_is_told_by_a_client_that_saw_it() {
+    let pair = Replicated::start(Flavor::MariaDb).await;
+    let witness = Client::connect(&pair.url(), STEADY).await;
+    pair.strike("failover").await;
+    pair.catch_up().await;
+    pair.stop_replication().await;
+    witness.hold("n").await;
+    pair.swap(true).await;
+
+    witness.hold("other").await;
+    assert_eq!(
+        pair.primary().sql("SELECT 1 FROM locks.fencelock_marker WHERE after_loss").await.len(),
+        1
+    );
+}

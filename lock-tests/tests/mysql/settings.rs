@@ -1,0 +1,110 @@
+//! Servers that are set up, or behave, unlike the usual.
+
+use lock_core::DistributedLock;
+use lock_core::store::{Op, StoreError};
+use lock_tests::servers::mysql::{Flavor, Server, run};
+use lock_tests::servers::{Break, Proxy, eventually};
+use sqlx::Row;
+
+use crate::client::{Client, Database, STEADY, claim, is_held};
+
+on_both!(
+    the_client_reconnects_when_the_server_closes_its_connections,
+    the_drivers_own_options_change_nothing,
+    a_client_that_freezes_in_its_transaction_is_rolled_back,
+    a_healthy_server_needs_no_fix,
+    a_table_without_row_locks_is_refused,
+);
+
+async fn the_client_reconnects_when_the_server_closes_its_connections(db: Database) {
+    let client = db.client(STEADY).await;
+    let (held, _) = client.hold("n").await;
+    let ours = format!(
+        "SELECT id FROM information_schema.processlist WHERE db = '{}' AND user = 'app'",
+        db.name
+    );
+    let connections = db.server.sql(&ours).await;
+    assert!(!connections.is_empty());
+    for connection in connections {
+        db.sql(&format!("KILL {}", connection.get_unchecked::<u64, _>(0))).await;
+    }
+    assert!(is_held(&client.extend(&held).await));
+}
+
+async fn the_drivers_own_options_change_nothing(db: Database) {
+    let options = "timezone=-11:00&charset=latin1&statement-cache-capacity=0&sslmode=disabled";
+    let odd = db.client(&format!("{STEADY}&{options}&label=%E6%97%A5")).await;
+    odd.hold("é日").await;
+    let holder = db.client(STEADY).await.inspect("é日").await.unwrap().holders.remove(0);
+    assert_eq!(holder.label, "日");
+    assert!((3300..=3600).contains(&holder.lease_left.unwrap().as_secs()));
+}
+
+async fn a_client_that_freezes_in_its_transaction_is_rolled_back(db: Database) {
+    let other = db.client(STEADY).await;
+    let proxy = Proxy::start(db.server.container.port()).await;
+    let url = lock_tests::servers::mysql::url("app", proxy.port(), &db.name);
+    let frozen = Client::connect(&url, "lease=2s&safety=relaxed").await;
+    // Only a statement that fails can leave a transaction open.
+    db.sql(
+        "CREATE TRIGGER fail BEFORE INSERT ON fencelock_claims FOR EACH ROW \
+        IF NEW.slots = -1 THEN DO SLEEP(1); SIGNAL SQLSTATE '45000'; END IF",
+    )
+    .await;
+    let ops = [Op::Join(lock_core::store::Claim { mode: lock_core::Mode::Shared, ..claim("n") })];
+    let take_over = async {
+        let asleep = format!(
+            "SELECT COUNT(*) FROM information_schema.processlist WHERE db = '{}' AND state = 'User sleep'",
+            db.name
+        );
+        eventually("the transaction is open", || async {
+            (db.number(&asleep).await > 0).then_some(())
+        })
+        .await;
+        proxy.break_connections(Break::BlackHole);
+        other.hold_eventually("n").await
+    };
+    tokio::select! {
+        biased;
+        _ = take_over => {}
+        states = frozen.apply(&ops) => panic!("the client did not freeze: {states:?}"),
+    }
+}
+
+async fn a_healthy_server_needs_no_fix(db: Database) {
+    let findings = db.client(STEADY).await.diagnose().await.unwrap();
+    let topics: Vec<_> =
+        findings.iter().map(|finding| (finding.topic, finding.fix.clone())).collect();
+    assert_eq!(
+        topics,
+        ["version", "rights", "durability", "replication"].map(|topic| (topic, None))
+    );
+}
+
+async fn a_table_without_row_locks_is_refused(db: Database) {
+    let client = db.client(STEADY).await;
+    db.sql("ALTER TABLE fencelock_stripes ENGINE=MyISAM").await;
+    let refusal = client.connect().await;
+    assert!(
+        matches!(&refusal, Err(StoreError::Unfit(why)) if why.contains("InnoDB")),
+        "{refusal:?}"
+    );
+}
+
+#[tokio::test]
+async fn a_log_of_statements_and_a_spell_of_read_only_are_ridden_out() {
+    let server = Server::start(Flavor::MySql, &["--binlog-format=STATEMENT"], None).await;
+    crate::rows::contend(&server.url()).await;
+
+    let client = Client::connect(&server.url(), STEADY).await;
+    let (held, _) = client.hold("held").await;
+    let mut admin = server.admin().await;
+    run(&mut admin, "SET GLOBAL read_only = 1").await;
+    let answer = client.apply(&[Op::Try(claim("n"))]).await.remove(0);
+    assert!(
+        matches!(&answer, Err(StoreError::Unavailable(why)) if why.contains("read-only")),
+        "{answer:?}"
+    );
+    run(&mut admin, "SET GLOBAL read_only = 0").await;
+    assert!(is_held(&client.extend(&held).await));
+}
