@@ -1,16 +1,48 @@
 //! The lock trait, policy and in-memory store behind fencelock.
+//!
+//! Applications use the `fencelock` crate, which has all of this and the backends. A backend
+//! implements [`DistributedLock`], with the types in [`store`].
 
 mod claim;
 mod clock;
 mod config;
 mod error;
+mod grant;
+mod guard;
+mod handle;
+mod held;
+mod inspect;
 mod inspection;
+mod keeper;
+mod locks;
+mod memory;
+mod plan;
+mod recipes;
+mod request;
 pub mod store;
+mod takeover;
+mod telemetry;
 mod token;
+mod weak_map;
 
 pub use claim::{MAX_NAME, Mode};
 pub use config::{Config, Host, IntoConfig, Safety};
 pub use error::{Error, Loss};
+pub use guard::Guard;
+pub use held::Held;
 pub use inspection::{Entry, Finding, Queue};
+pub use keeper::MAX_CLAIMS;
+pub use locks::Locks;
+pub use memory::MemoryStore;
+pub use recipes::{Cooldown, Follower, Owner, Run, Term};
+pub use request::{Form, Request, Try, Wait};
 pub use store::DistributedLock;
 pub use token::{InvalidToken, Token};
+
+/// Runs a doc example against a store in memory.
+#[doc(hidden)]
+#[expect(clippy::unwrap_used, reason = "this is how an example fails")]
+pub fn doctest(example: impl AsyncFnOnce(Locks) -> Result<(), Box<dyn std::error::Error>>) {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    runtime.block_on(example(Locks::new(MemoryStore::new()))).unwrap();
+}

@@ -42,6 +42,17 @@ impl Config {
         Ok(Self { url, options })
     }
 
+    /// `memory://`, with the default options.
+    pub(crate) fn memory() -> Self {
+        Self { url: Url { scheme: "memory".into(), ..Url::default() }, options: Options::default() }
+    }
+
+    pub(crate) fn has_login(&self) -> bool {
+        self.url.user.is_some()
+            || self.url.password.is_some()
+            || self.options.password_file.is_some()
+    }
+
     /// The URL's scheme, in lower case.
     pub fn scheme(&self) -> &str {
         &self.url.scheme

@@ -36,6 +36,20 @@ pub(super) struct Options {
     pub safety: Safety,
 }
 
+impl Default for Options {
+    fn default() -> Self {
+        let (lease, max_lease) = (DEFAULT_LEASE, DEFAULT_LEASE);
+        Self {
+            lease,
+            max_lease,
+            prefix: String::new(),
+            label: process_label(),
+            password_file: None,
+            safety: Safety::Strict,
+        }
+    }
+}
+
 impl Options {
     /// Takes the shared options out of `query`, and leaves those of the backend and its driver.
     pub(super) fn take(query: &mut Vec<(String, String)>) -> Result<Self, String> {
@@ -110,6 +124,10 @@ fn label(text: String) -> Result<String, String> {
         1..=MAX_LABEL => Ok(text),
         length => Err(format!("the label has {length} bytes, and the limit is {MAX_LABEL}")),
     }
+}
+
+fn process_label() -> String {
+    format!("{:.200}:{}", gethostname::gethostname().to_string_lossy(), std::process::id())
 }
 
 fn safety(text: &str) -> Result<Safety, String> {

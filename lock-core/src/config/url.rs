@@ -10,7 +10,7 @@ const ENCODE: &str =
     "percent-encode the password (/ as %2F, ? as %3F, # as %23, @ as %40, % as %25)";
 
 /// The parts of `scheme://user:password@host,host/path?query#fragment`.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub(super) struct Url {
     pub scheme: String,
     pub user: Option<String>,

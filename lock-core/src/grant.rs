@@ -1,0 +1,116 @@
+//! How long a granted claim can be trusted.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use tokio::sync::Notify;
+
+use crate::store::{Claim, Moment};
+use crate::{Error, Loss, Token, telemetry};
+
+/// A granted claim. The keeper extends it, and guards read it.
+#[derive(Debug)]
+pub(crate) struct Grant {
+    pub claim: Claim,
+    pub token: Token,
+    since: Moment,
+    trust: Mutex<Trust>,
+    changed: Notify,
+}
+
+#[derive(Debug)]
+struct Trust {
+    deadline: Moment,
+    /// The end of `max_hold`, which no renewal moves.
+    limit: Option<Moment>,
+    loss: Option<Loss>,
+}
+
+impl Grant {
+    pub(crate) fn new(claim: Claim, token: Token, now: Moment, deadline: Moment) -> Self {
+        telemetry::granted();
+        let trust = Mutex::new(Trust { deadline, limit: None, loss: None });
+        Self { claim, token, since: now, trust, changed: Notify::new() }
+    }
+
+    /// Why it can no longer be trusted, if so.
+    pub(crate) fn loss(&self) -> Option<Loss> {
+        self.trust().0.loss
+    }
+
+    /// Nobody else is granted the claim's place before this.
+    pub(crate) fn deadline(&self) -> Moment {
+        self.trust().0.deadline
+    }
+
+    /// When the claim is to be withdrawn even if its guard lives on.
+    pub(crate) fn end(&self) -> Option<Moment> {
+        let (trust, _) = self.trust();
+        if trust.loss.is_some() { Some(trust.deadline) } else { trust.limit }
+    }
+
+    pub(crate) fn error(&self, cause: Loss) -> Error {
+        Error::Lost { name: self.claim.name.to_string(), cause }
+    }
+
+    /// Moves the deadline on, unless the grant is lost.
+    pub(crate) fn extend(&self, deadline: Moment) {
+        let (mut trust, _) = self.trust();
+        if trust.loss.is_none() {
+            trust.deadline =
+                trust.deadline.max(trust.limit.map_or(deadline, |limit| limit.min(deadline)));
+        }
+    }
+
+    /// Keeps the deadline from passing `limit`.
+    pub(crate) fn limit(&self, limit: Moment) {
+        let (mut trust, _) = self.trust();
+        trust.limit = Some(trust.limit.map_or(limit, |earlier| earlier.min(limit)));
+        trust.deadline = trust.deadline.min(limit);
+        drop(trust);
+        self.changed.notify_waiters();
+    }
+
+    /// Ends the grant, and returns the first cause that ended it.
+    pub(crate) fn lose(&self, cause: Loss) -> Loss {
+        let (mut trust, now) = self.trust();
+        // A revoked claim stays in the store until its deadline, so that its work can wind down.
+        if cause != Loss::Revoked {
+            trust.deadline = trust.deadline.min(now);
+        }
+        let first = *trust.loss.get_or_insert(cause);
+        drop(trust);
+        self.changed.notify_waiters();
+        first
+    }
+
+    /// Waits for the loss on a timer of its own, since the keeper may be stuck.
+    pub(crate) async fn lost(&self) -> Error {
+        loop {
+            let changed = self.changed.notified();
+            if let Some(cause) = self.loss() {
+                return self.error(cause);
+            }
+            let _ = tokio::time::timeout_at(self.deadline().instant(), changed).await;
+        }
+    }
+
+    /// Tells the logs and metrics how the grant ended. The keeper calls it once, as it lets go.
+    pub(crate) fn report(&self, now: Moment) {
+        let cause = self.lose(Loss::Closed);
+        telemetry::ended(&self.claim.name, self.token, cause, now.since(self.since));
+    }
+
+    /// The clock is read under the mutex, so that no renewal revives what a reader saw expire.
+    fn trust(&self) -> (MutexGuard<'_, Trust>, Moment) {
+        let mut trust = self.trust.lock().unwrap_or_else(PoisonError::into_inner);
+        let now = Moment::now();
+        if trust.loss.is_none() && now >= trust.deadline {
+            trust.loss = Some(if trust.limit == Some(trust.deadline) {
+                Loss::MaxHold
+            } else {
+                Loss::Expired
+            });
+        }
+        (trust, now)
+    }
+}

@@ -1,0 +1,94 @@
+//! The owner of a lock that is held.
+
+use std::fmt;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use crate::handle::Handle;
+use crate::{Error, Held, Token};
+
+/// A lock that is held, and renewed, until this is released or dropped.
+///
+/// It has the methods of [`Held`]: `token`, `is_held`, `valid_until` and `lost`. Dropping it never
+/// blocks and needs no runtime. The release then happens in the background, so a program that is
+/// about to exit should await [`release`](Self::release) or [`Locks::close`](crate::Locks::close).
+///
+/// ```
+/// # lock_core::doctest(async |locks| {
+/// let guard = locks.lock("report").await?;
+/// assert!(guard.is_held());
+/// println!("writing with token {}", guard.token());
+/// guard.release().await?;
+/// # Ok(()) });
+/// ```
+#[must_use = "dropping a guard releases the lock"]
+pub struct Guard {
+    held: Held,
+    /// In the order of their names. The guards of one [`Owner`](crate::Owner) share them.
+    handles: Vec<Arc<Handle>>,
+}
+
+impl Guard {
+    pub(crate) fn new(token: Token, handles: Vec<Arc<Handle>>) -> Self {
+        let grants = handles.iter().map(|handle| handle.grant.clone()).collect();
+        Self { held: Held { token, grants }, handles }
+    }
+
+    /// A view for other tasks to keep.
+    pub fn held(&self) -> Held {
+        self.held.clone()
+    }
+
+    /// Releases the lock, and waits for the store to confirm it.
+    ///
+    /// It gives [`Error::Lost`] if the lock was lost on the way, and [`Error::Unavailable`] if the
+    /// store did not confirm. The release is then retried in the background, for up to a lease.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped, the lock is still released.
+    pub async fn release(self) -> Result<(), Error> {
+        let mut result = self.held.check();
+        let releases: Vec<_> =
+            self.handles.into_iter().filter_map(Arc::into_inner).map(Handle::release).collect();
+        for release in releases {
+            result = result.and(release.await);
+        }
+        result
+    }
+
+    /// Runs `work` for as long as the lock is held. The outer error is the loss.
+    pub(crate) async fn protect<T>(&self, work: impl Future<Output = T>) -> Result<T, Error> {
+        tokio::select! {
+            biased;
+            lost = self.lost() => Err(lost),
+            // Work that blocked its thread may have outlasted the lease within one poll.
+            output = work => self.check().map(|()| output),
+        }
+    }
+
+    /// Runs `work` for as long as the lock is held, and then releases it.
+    pub(crate) async fn run<T, E: From<Error>>(
+        self,
+        work: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E> {
+        let result = self.protect(work).await;
+        // The work is done or dropped either way, and a failed release changes neither.
+        let _ = self.release().await;
+        result?
+    }
+}
+
+impl Deref for Guard {
+    type Target = Held;
+
+    fn deref(&self) -> &Held {
+        &self.held
+    }
+}
+
+impl fmt::Debug for Guard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Guard").field(&self.held).finish()
+    }
+}

@@ -1,0 +1,158 @@
+//! Group commit: what is there when a lane is free leaves together, and no timer holds it back.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::alarms::Alarm;
+use super::answers::Asked;
+use super::record::Phase;
+use super::{BRIEF_RETRY, Keeper};
+use crate::store::{ClaimId, MAX_BATCH, Moment, Op, State, StoreError};
+
+/// This client's claims on one name. It is in one batch at a time, which keeps its calls in order.
+#[derive(Default)]
+pub(super) struct Line {
+    pub claims: usize,
+    /// The claims that wait in the store, in the store's order.
+    pub waiters: BTreeMap<u64, ClaimId>,
+    /// How many of the first waiters are worth a check.
+    pub checks: usize,
+    /// The claims with a request to send.
+    listed: VecDeque<ClaimId>,
+    /// Whether it is ready, in a batch, or resting after a failure.
+    taken: bool,
+    failures: u32,
+}
+
+impl Line {
+    pub(super) fn come_back(&mut self) {
+        self.taken = false;
+    }
+}
+
+/// How long to rest after so many failures. The cap bounds the delay after the store's return.
+pub(crate) fn back_off(failures: u32) -> Duration {
+    Duration::from_millis(5 << failures.min(5))
+}
+
+impl Keeper {
+    /// Has the claim's next request sent.
+    pub(super) fn list(&mut self, id: ClaimId) {
+        let Some(record) = self.records.get_mut(&id).filter(|record| !record.listed) else {
+            return;
+        };
+        record.listed = true;
+        let name = record.claim.name.clone();
+        self.update_line(&name, |line| line.listed.push_back(id));
+    }
+
+    /// Changes a line. Then it takes its turn if it has something to send, or goes if it is empty.
+    pub(super) fn update_line(&mut self, name: &Arc<str>, change: impl FnOnce(&mut Line)) {
+        let Some(line) = self.lines.get_mut(name) else { return };
+        change(line);
+        if line.taken {
+            return;
+        }
+        if line.claims == 0 {
+            self.lines.remove(name);
+            self.alarms.clear(Alarm::Recheck(name.clone()));
+        } else if line.checks > 0 || !line.listed.is_empty() {
+            line.taken = true;
+            self.ready.push_back(name.clone());
+        }
+    }
+
+    pub(super) fn next_batch(&mut self) -> Option<Vec<Op>> {
+        let mut ops = Vec::new();
+        // Each name needs room for a request and a check.
+        while ops.len() + 2 <= MAX_BATCH
+            && let Some(name) = self.ready.pop_front()
+        {
+            let before = ops.len();
+            self.take_ops(&name, &mut ops);
+            if ops.len() == before {
+                self.update_line(&name, Line::come_back);
+            }
+        }
+        Some(ops).filter(|ops| !ops.is_empty())
+    }
+
+    fn take_ops(&mut self, name: &str, ops: &mut Vec<Op>) {
+        let Some(line) = self.lines.get_mut(name) else { return };
+        // The first waiter is always checked last, so that a release here and the grant that
+        // follows it take one round trip.
+        let checks = std::mem::take(&mut line.checks).clamp(1, (MAX_BATCH - ops.len()) / 2);
+        let front = line.waiters.iter().take(checks);
+        let last_checked = front.clone().next_back().map(|(&place, _)| place);
+
+        while ops.len() + checks < MAX_BATCH
+            && let Some(id) = line.listed.pop_front()
+        {
+            let Some(record) = self.records.get_mut(&id) else { continue };
+            (record.listed, record.sent) = (false, true);
+            if !matches!(record.phase, Phase::Waiting(_, place) if Some(place) <= last_checked) {
+                ops.push(record.op());
+            }
+        }
+        ops.extend(front.filter_map(|(_, id)| Some(self.records.get(id)?.op())));
+    }
+
+    /// Takes the store's answers to a batch that left at `sent`.
+    pub(super) fn applied(
+        &mut self,
+        ops: &[Op],
+        sent: Moment,
+        results: Vec<Result<State, StoreError>>,
+    ) {
+        let outage = self.observe(&results);
+        if let Some(error) =
+            outage.filter(|_| self.now.since(self.last_answer.max(sent)) >= BRIEF_RETRY)
+        {
+            self.fail_listed(error);
+        }
+        let mut results = results.into_iter();
+        for ops in ops.chunk_by(|a, b| a.claim().name == b.claim().name) {
+            let mut failed = Vec::new();
+            for (op, result) in ops.iter().zip(&mut results) {
+                let id = op.claim().id;
+                match result {
+                    Ok(state) => self.answered(id, Asked::of(op), sent, state),
+                    Err(error) => {
+                        self.failed(id, &error);
+                        failed.push(id);
+                    }
+                }
+            }
+            if let Some(op) = ops.first() {
+                self.end_turn(&op.claim().name, failed);
+            }
+        }
+    }
+
+    fn end_turn(&mut self, name: &Arc<str>, mut failed: Vec<ClaimId>) {
+        failed.retain(|id| self.records.contains_key(id));
+        if failed.is_empty() {
+            return self.update_line(name, |line| (line.taken, line.failures) = (false, 0));
+        }
+        let Some(line) = self.lines.get_mut(name) else { return };
+        // They go back to the front, ahead of the calls that were made after them.
+        let again: rustc_hash::FxHashSet<ClaimId> = failed.iter().copied().collect();
+        line.listed.retain(|id| !again.contains(id));
+        for id in failed.into_iter().rev() {
+            line.listed.push_front(id);
+            self.records.entry(id).and_modify(|record| record.listed = true);
+        }
+        self.alarms.set(Alarm::Retry(name.clone()), self.now + back_off(line.failures));
+        line.failures = line.failures.saturating_add(1);
+    }
+
+    /// The store hangs. Requests that have not had their turn fail too, not one batch at a time.
+    fn fail_listed(&mut self, error: &StoreError) {
+        let listed: Vec<ClaimId> =
+            self.records.iter().filter(|(_, record)| record.listed).map(|(&id, _)| id).collect();
+        for id in listed {
+            self.failed(id, error);
+        }
+    }
+}

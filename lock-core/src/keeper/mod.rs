@@ -1,0 +1,276 @@
+//! The keeper: all policy for one client's claims, as a state machine that does no I/O.
+//!
+//! Callers send it [`Message`]s. The [`driver`] takes batches and renewals from it to the store,
+//! and brings back the answers and the time. A claim goes from asking to waiting to holding to
+//! leaving, and may skip ahead.
+
+mod alarms;
+mod answers;
+mod batch;
+pub(crate) mod driver;
+mod record;
+mod renewal;
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+
+use self::alarms::{Alarm, Alarms};
+use self::batch::Line;
+pub(crate) use self::batch::back_off;
+pub(crate) use self::record::{Caller, Message, Outcome, Patience};
+use self::record::{Phase, Record, Renewal, Reply};
+use crate::store::{Claim, ClaimId, Moment, StoreError, Wake};
+use crate::telemetry::Health;
+use crate::{Config, Error};
+
+/// The most claims that one client has at once, held and waiting together.
+pub const MAX_CLAIMS: usize = 1_000_000;
+
+/// How long a call that does not wait is retried: enough to replace a stale connection.
+pub(crate) const BRIEF_RETRY: Duration = Duration::from_millis(200);
+
+/// How long the store has at a timeout to confirm that the lock is busy, and the store not down.
+pub(crate) const LAST_CALL: Duration = Duration::from_millis(500);
+
+struct Keeper {
+    store: String,
+    lease: Duration,
+    now: Moment,
+    records: FxHashMap<ClaimId, Record>,
+    lines: HashMap<Arc<str>, Line>,
+    /// The names with something to send, in the order of their turns.
+    ready: VecDeque<Arc<str>>,
+    alarms: Alarms,
+    /// No claim is due for renewal before this.
+    renew_at: Option<Moment>,
+    to_renew: VecDeque<ClaimId>,
+    closing: Option<Closing>,
+    last_answer: Moment,
+    health: Health,
+}
+
+/// Who waits for `close`, and how it has gone.
+struct Closing {
+    replies: Vec<Reply<()>>,
+    result: Result<(), Error>,
+}
+
+impl Keeper {
+    fn new(config: &Config, now: Moment) -> Self {
+        Self {
+            store: config.to_string(),
+            lease: config.lease(),
+            now,
+            records: FxHashMap::default(),
+            lines: HashMap::new(),
+            ready: VecDeque::new(),
+            alarms: Alarms::default(),
+            renew_at: None,
+            to_renew: VecDeque::new(),
+            closing: None,
+            last_answer: now,
+            health: Health::default(),
+        }
+    }
+
+    fn receive(&mut self, message: Message) {
+        match message {
+            Message::Claim(claim, caller) => self.admit(claim, caller),
+            Message::Limit(id) => self.withdraw_when_over(id),
+            Message::Withdraw(id, reply) => self.withdraw(id, reply),
+            Message::Close(reply) => self.close().replies.push(reply),
+        }
+    }
+
+    fn admit(&mut self, claim: Claim, caller: Caller) {
+        // Dropping the reply tells the caller that the client is closed.
+        if self.closing.is_some() {
+            return;
+        }
+        if self.records.len() >= MAX_CLAIMS {
+            let full = StoreError::Full(format!(
+                "this client has {MAX_CLAIMS} claims, which is the limit"
+            ));
+            let _ = caller.reply.send(Err(full.at(&self.store)));
+            return;
+        }
+        let id = claim.id;
+        if let Patience::Until(timeout) = caller.patience {
+            self.alarms.set(Alarm::Claim(id), timeout);
+        }
+        let give_up = (caller.patience == Patience::None).then(|| self.now + BRIEF_RETRY);
+        self.lines.entry(claim.name.clone()).or_default().claims += 1;
+        let (phase, renewal) = (Phase::Asking(caller), Renewal::Off);
+        self.records.insert(
+            id,
+            Record {
+                claim,
+                phase,
+                renewal,
+                sent: false,
+                listed: false,
+                failing_since: None,
+                give_up,
+            },
+        );
+        self.list(id);
+    }
+
+    /// Moves a claim to the `next` phase, and returns its last.
+    fn advance(&mut self, id: ClaimId, next: Phase) -> Option<Phase> {
+        let record = self.records.get_mut(&id)?;
+        let last = std::mem::replace(&mut record.phase, next);
+        match &last {
+            Phase::Waiting(_, place) => {
+                self.lines.get_mut(&record.claim.name)?.waiters.remove(place);
+            }
+            Phase::Holding(grant) => grant.report(self.now),
+            Phase::Asking(_) | Phase::Leaving(_) => {}
+        }
+        Some(last)
+    }
+
+    /// Takes the claim's caller, if it has one. The claim is left as leaving.
+    fn take_caller(&mut self, id: ClaimId) -> Option<Caller> {
+        match self.advance(id, Phase::Leaving(None))? {
+            Phase::Asking(caller) | Phase::Waiting(caller, _) => Some(caller),
+            Phase::Holding(_) | Phase::Leaving(_) => None,
+        }
+    }
+
+    /// Gives the caller an answer other than a grant, and withdraws its claim.
+    fn turn_away(&mut self, id: ClaimId, answer: Result<Outcome, Error>) {
+        let caller = self.take_caller(id);
+        self.start_leaving(id);
+        if let Some(caller) = caller {
+            let _ = caller.reply.send(answer);
+        }
+    }
+
+    fn withdraw(&mut self, id: ClaimId, reply: Option<Reply<()>>) {
+        match self.records.get_mut(&id).map(|record| &mut record.phase) {
+            None => drop(reply.map(|reply| reply.send(Ok(())))),
+            Some(Phase::Leaving(waiting)) => *waiting = reply.or(waiting.take()),
+            Some(_) => {
+                self.advance(id, Phase::Leaving(reply));
+                self.start_leaving(id);
+            }
+        }
+    }
+
+    fn start_leaving(&mut self, id: ClaimId) {
+        let Some(record) = self.records.get_mut(&id) else { return };
+        (record.renewal, record.failing_since, record.give_up) =
+            (Renewal::Off, None, Some(self.now + BRIEF_RETRY));
+        self.alarms.clear(Alarm::Claim(id));
+        if record.sent { self.list(id) } else { self.forget(id, Ok(())) }
+    }
+
+    /// Withdraws a holder once nothing can trust it: now, or else at its limit or revoked deadline.
+    fn withdraw_when_over(&mut self, id: ClaimId) {
+        let Some(Record { phase: Phase::Holding(grant), .. }) = self.records.get(&id) else {
+            return;
+        };
+        match grant.end() {
+            Some(end) if end > self.now => self.alarms.set(Alarm::Claim(id), end),
+            Some(_) => self.withdraw(id, None),
+            None => {}
+        }
+    }
+
+    /// Drops the record of a leaving claim.
+    fn forget(&mut self, id: ClaimId, result: Result<(), Error>) {
+        let Some(record) = self.records.remove(&id) else { return };
+        if let Phase::Leaving(Some(reply)) = record.phase {
+            let _ = reply.send(result);
+        }
+        self.update_line(&record.claim.name, |line| line.claims -= 1);
+    }
+
+    fn close(&mut self) -> &mut Closing {
+        if self.closing.is_none() {
+            // Waiters go first, so that none is granted what a holder gives up.
+            let mut ids: Vec<_> = self
+                .records
+                .iter()
+                .map(|(&id, record)| (matches!(record.phase, Phase::Holding(_)), id))
+                .collect();
+            ids.sort_unstable();
+            for (_, id) in ids {
+                self.withdraw(id, None);
+            }
+        }
+        self.closing.get_or_insert(Closing { replies: Vec::new(), result: Ok(()) })
+    }
+
+    fn is_done(&self) -> bool {
+        self.closing.is_some() && self.records.is_empty()
+    }
+
+    fn wake(&mut self, wake: Wake) {
+        match wake {
+            Wake::Claims(ids) => ids.into_iter().for_each(|id| self.check(id)),
+            Wake::All => self.collect_renewals(Duration::MAX),
+        }
+    }
+
+    fn check(&mut self, id: ClaimId) {
+        if self.records.get(&id).is_some_and(|record| !matches!(record.phase, Phase::Leaving(_))) {
+            self.list(id);
+        }
+    }
+
+    /// When `tick` next has work.
+    fn next_alarm(&self) -> Option<Moment> {
+        [self.alarms.next(), self.renew_at].into_iter().flatten().min()
+    }
+
+    fn tick(&mut self, now: Moment) {
+        self.now = now;
+        while let Some(alarm) = self.alarms.pop_due(now) {
+            match alarm {
+                Alarm::Claim(id) => self.time_is_up(id),
+                Alarm::Retry(name) => self.update_line(&name, Line::come_back),
+                Alarm::Recheck(name) => {
+                    self.update_line(&name, |line| line.checks = line.checks.max(1))
+                }
+            }
+        }
+        if self.renew_at.is_some_and(|at| at <= now) {
+            // Those that are nearly due come along, so that a client's claims renew together.
+            self.collect_renewals(self.lease / 6);
+        }
+    }
+
+    fn time_is_up(&mut self, id: ClaimId) {
+        let Some(record) = self.records.get_mut(&id) else { return };
+        match record.phase {
+            Phase::Holding(_) => self.withdraw_when_over(id),
+            Phase::Leaving(_) => {}
+            // Busy is not down: only the store can say that the lock is still taken.
+            _ if record.give_up.is_none() => {
+                record.give_up = Some(self.now);
+                self.alarms.set(Alarm::Claim(id), self.now + LAST_CALL);
+                self.list(id);
+            }
+            _ => {
+                let silent = StoreError::Unavailable("it did not answer before the timeout".into());
+                self.turn_away(id, Err(silent.at(&self.store)));
+            }
+        }
+    }
+}
+
+/// The runtime is gone, or the backend panicked. Either way nothing renews the grants any more.
+impl Drop for Keeper {
+    fn drop(&mut self) {
+        for record in self.records.values() {
+            if let Phase::Holding(grant) = &record.phase {
+                grant.report(self.now);
+            }
+        }
+    }
+}

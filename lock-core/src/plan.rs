@@ -1,0 +1,182 @@
+//! Turns a request into a guard.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+use tracing::Instrument;
+
+use crate::claim::check_name;
+use crate::handle::{Claimed, Handle};
+use crate::keeper::Patience;
+use crate::store::{Claim, Moment};
+use crate::{Error, Guard, Locks, Mode, Owner, telemetry};
+
+/// Everything that a [`Request`](crate::Request) has been told.
+#[derive(Clone, Debug)]
+pub(crate) struct Plan {
+    pub locks: Locks,
+    owner: Option<Owner>,
+    names: Result<Names, Error>,
+    pub mode: Mode,
+    pub timeout: Option<Duration>,
+    pub max_hold: Option<Duration>,
+    pub takeover_after: Option<Duration>,
+}
+
+#[derive(Clone, Debug)]
+struct Names {
+    first_given: Arc<str>,
+    /// Everyone takes names in this order, so nobody holds one that an earlier waiter needs.
+    sorted: Vec<Arc<str>>,
+}
+
+impl Names {
+    fn new(names: impl IntoIterator<Item: AsRef<str>>) -> Result<Self, Error> {
+        let checked = names
+            .into_iter()
+            .map(|name| check_name(name.as_ref()).map(|()| Arc::from(name.as_ref())));
+        let mut sorted: Vec<Arc<str>> = checked.collect::<Result<_, _>>()?;
+        let first_given =
+            sorted.first().ok_or_else(|| Error::Name("the list of names is empty".into()))?.clone();
+        sorted.sort_unstable();
+        sorted.dedup();
+        Ok(Self { first_given, sorted })
+    }
+}
+
+impl Plan {
+    pub(crate) fn new(
+        locks: Locks,
+        owner: Option<Owner>,
+        names: impl IntoIterator<Item: AsRef<str>>,
+        timeout: Option<Duration>,
+    ) -> Self {
+        Self {
+            locks,
+            owner,
+            names: Names::new(names),
+            mode: Mode::Exclusive,
+            timeout,
+            max_hold: None,
+            takeover_after: None,
+        }
+    }
+
+    /// The name that stands for the request.
+    pub(crate) fn name(&self) -> Result<&Arc<str>, Error> {
+        Ok(&self.names()?.first_given)
+    }
+
+    fn names(&self) -> Result<&Names, Error> {
+        if self.mode == Mode::Slots(0) {
+            return Err(Error::Config("slots(0) admits nobody; give at least 1".into()));
+        }
+        if self.max_hold == Some(Duration::ZERO) {
+            return Err(Error::Config(
+                "max_hold is zero, which leaves no time to hold the lock".into(),
+            ));
+        }
+        self.names.as_ref().map_err(Error::clone)
+    }
+
+    /// When a wait that starts now is over.
+    pub(crate) fn deadline(&self) -> Option<Moment> {
+        self.timeout.map(|timeout| Moment::now() + timeout)
+    }
+
+    pub(crate) async fn acquire(&self) -> Result<Guard, Error> {
+        self.acquire_by(self.deadline()).await
+    }
+
+    pub(crate) async fn acquire_by(&self, deadline: Option<Moment>) -> Result<Guard, Error> {
+        let names = self.names()?;
+        let _waiting = telemetry::Waiting::start();
+        let span = tracing::debug_span!("acquire", name = &*names.first_given, mode = %self.mode);
+        loop {
+            if let Some(guard) = self.acquire_once(names, deadline).instrument(span.clone()).await?
+            {
+                return Ok(guard);
+            }
+        }
+    }
+
+    /// Gives `None` if a grant was lost before the caller could see it, as in a paused process.
+    async fn acquire_once(
+        &self,
+        names: &Names,
+        deadline: Option<Moment>,
+    ) -> Result<Option<Guard>, Error> {
+        let (mut handles, mut token) = (Vec::with_capacity(names.sorted.len()), None);
+        for name in &names.sorted {
+            let handle = match &self.owner {
+                Some(owner) => Box::pin(owner.enter(self, name, deadline)).await?,
+                None => Arc::new(self.claim(name, deadline).await?),
+            };
+            if *name == names.first_given {
+                token = Some(handle.grant.token);
+            }
+            handles.push(handle);
+        }
+        let Some(token) =
+            token.filter(|_| handles.iter().all(|handle| handle.grant.loss().is_none()))
+        else {
+            return Ok(None);
+        };
+        if let Some(max_hold) = self.max_hold {
+            let limit = Moment::now() + max_hold;
+            handles.iter().for_each(|handle| handle.limit(limit));
+        }
+        Ok(Some(Guard::new(token, handles)))
+    }
+
+    /// Gets one name from the store.
+    pub(crate) async fn claim(
+        &self,
+        name: &Arc<str>,
+        deadline: Option<Moment>,
+    ) -> Result<Handle, Error> {
+        loop {
+            let patience = match deadline {
+                None => Patience::Endless,
+                Some(deadline) if deadline > Moment::now() => Patience::Until(deadline),
+                Some(_) => Patience::None,
+            };
+            let claimed = match self.takeover_after {
+                Some(age) => Box::pin(self.claim_or_take_over(name, patience, age)).await?,
+                None => self.send(name, patience, None).await?,
+            };
+            match claimed {
+                Claimed::Held(handle) => return Ok(handle),
+                Claimed::Busy => {
+                    return Err(Error::TimedOut {
+                        name: name.to_string(),
+                        waited: self.timeout.unwrap_or_default(),
+                    });
+                }
+                Claimed::Missed => {}
+            }
+        }
+    }
+
+    pub(crate) async fn send(
+        &self,
+        name: &Arc<str>,
+        patience: Patience,
+        queued: Option<oneshot::Sender<()>>,
+    ) -> Result<Claimed, Error> {
+        let claim = Claim { name: name.clone(), id: self.locks.draw_id(), mode: self.mode };
+        Handle::claim(self.locks.keeper()?.clone(), claim, patience, queued).await
+    }
+}
+
+/// Runs `future` until the deadline, if there is one.
+pub(crate) async fn until<T>(
+    deadline: Option<Moment>,
+    future: impl Future<Output = T>,
+) -> Option<T> {
+    match deadline {
+        Some(deadline) => tokio::time::timeout_at(deadline.instant(), future).await.ok(),
+        None => Some(future.await),
+    }
+}

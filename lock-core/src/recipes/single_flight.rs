@@ -1,0 +1,127 @@
+//! One load for a whole fleet: the cure for the cache stampede.
+
+use tokio::sync::{Mutex, watch};
+
+use crate::plan::{Plan, until};
+use crate::store::Moment;
+use crate::{Error, Form, Guard, Held, Mode, Request};
+
+/// After so many waits that brought no value, a process queues to load instead of trying.
+const WAITS: usize = 3;
+
+/// The callers of one process that miss one name. One at a time is the pilot, and talks to the store.
+#[derive(Default)]
+pub(crate) struct Flight {
+    pilot: Mutex<()>,
+    /// Set once the value is in the cache, or the store has failed.
+    landed: watch::Sender<Option<Result<(), Error>>>,
+}
+
+/// What a pilot has after its turn at the store.
+enum Turn<T> {
+    Found(T),
+    Load(Guard),
+    Refused(Error),
+}
+
+impl<F: Form> Request<F> {
+    /// Gets a value from a cache, and on a miss has one caller in the whole fleet load it.
+    ///
+    /// `look` reads the cache. `load` makes the value **and writes it to the cache**. The callers
+    /// of one process share one claim, and when the value is there they all look again together.
+    /// If the loader fails, dies or is cancelled, one other takes over. A hit never touches the store.
+    ///
+    /// ```
+    /// # lock_core::doctest(async |locks| {
+    /// let cache = std::sync::OnceLock::new();
+    /// let look = || async { Ok::<_, lock_core::Error>(cache.get().copied()) };
+    /// let load = |_held| async { Ok(*cache.get_or_init(|| 42)) };
+    /// assert_eq!(locks.lock("answer").single_flight(look, load).await?, 42);
+    /// # Ok(()) });
+    /// ```
+    pub async fn single_flight<T, E, Look, Load>(
+        self,
+        mut look: impl FnMut() -> Look,
+        load: impl FnOnce(Held) -> Load,
+    ) -> Result<F::Output<T>, E>
+    where
+        Look: Future<Output = Result<Option<T>, E>>,
+        Load: Future<Output = Result<T, E>>,
+        E: From<Error>,
+    {
+        let (plan, deadline) = (&self.plan, self.plan.deadline());
+        let name = plan.name()?;
+        loop {
+            if let Some(value) = look().await? {
+                return Ok(F::done(value));
+            }
+            let flight =
+                plan.locks.0.flights.join(name.clone(), |flight| flight.landed.borrow().is_none());
+            let mut landed = flight.landed.subscribe();
+            // Out of time, it asks the store all the same: only the store can say that a lock is busy.
+            let _pilot = tokio::select! {
+                biased;
+                _ = landed.wait_for(Option::is_some) => None,
+                pilot = until(deadline, flight.pilot.lock()) => pilot,
+            };
+            let result = flight.landed.borrow().clone();
+            if let Some(result) = result {
+                result?;
+                continue;
+            }
+
+            let value = match take_turn(plan, deadline, &mut look).await? {
+                Turn::Found(value) => value,
+                Turn::Load(guard) => {
+                    let held = guard.held();
+                    let work = async {
+                        // Someone may have loaded it between the miss and the grant.
+                        let value = match look().await? {
+                            Some(value) => value,
+                            None => load(held).await?,
+                        };
+                        flight.landed.send_replace(Some(Ok(())));
+                        Ok::<_, E>(value)
+                    };
+                    return guard.run(work).await.map(F::done);
+                }
+                Turn::Refused(error) => {
+                    // The others would only wait out the same outage, one after another.
+                    if deadline.is_none() {
+                        flight.landed.send_replace(Some(Err(error.clone())));
+                    }
+                    return Ok(F::refused(error)?);
+                }
+            };
+            flight.landed.send_replace(Some(Ok(())));
+            return Ok(F::done(value));
+        }
+    }
+}
+
+/// Gets the right to load, or waits for whoever has it.
+///
+/// The wait is a shared claim, so that one release lets all processes through at once.
+async fn take_turn<T, E, Look>(
+    plan: &Plan,
+    deadline: Option<Moment>,
+    look: &mut impl FnMut() -> Look,
+) -> Result<Turn<T>, E>
+where
+    Look: Future<Output = Result<Option<T>, E>>,
+{
+    let (mut probe, mut reader) = (plan.clone(), plan.clone());
+    (probe.takeover_after, reader.mode) = (None, Mode::Shared);
+    for _ in 0..WAITS {
+        if let Ok(guard) = probe.acquire_by(Some(Moment::now())).await {
+            return Ok(Turn::Load(guard));
+        }
+        if let Err(error) = reader.acquire_by(deadline).await {
+            return Ok(Turn::Refused(error));
+        }
+        if let Some(value) = look().await? {
+            return Ok(Turn::Found(value));
+        }
+    }
+    Ok(plan.acquire_by(deadline).await.map_or_else(Turn::Refused, Turn::Load))
+}
