@@ -36,22 +36,26 @@ async fn dropped_tables_count_as_lost_data(db: Database) {
 
 #[tokio::test]
 async fn a_crash_that_loses_commits_gives_no_second_holder() {
-    let flags = ["--innodb-flush-log-at-trx-commit=0", "--innodb-flush-log-at-timeout=2700"];
-    let server = Server::start(Flavor::MariaDb, &flags, None).await;
+    let server =
+        Server::start(Flavor::MariaDb, &["--innodb-flush-log-at-timeout=2700"], None).await;
     let relaxed = Client::connect(&server.url(), STEADY).await;
-    let findings = relaxed.diagnose().await.unwrap();
-    let faults: Vec<_> = findings.iter().filter(|finding| finding.fix.is_some()).collect();
-    assert!(matches!(faults[..], [fault] if fault.topic == "durability"), "{findings:?}");
-    server.sql("FLUSH ENGINE LOGS").await;
-
     // The server may flush of its own accord, so crash it until it has lost a grant.
     let lose = || async {
+        server.sql("SET GLOBAL innodb_flush_log_at_trx_commit = 0").await;
+        let findings = relaxed.diagnose().await.ok()?;
+        let faults: Vec<_> = findings.iter().filter(|finding| finding.fix.is_some()).collect();
+        assert!(matches!(faults[..], [fault] if fault.topic == "durability"), "{findings:?}");
         let name = fastrand::u64(..).to_string();
         let (held, token) = relaxed.hold(&name).await;
         server.restart().await;
         (relaxed.extend(&held).await == Ok(State::Gone)).then_some((name, token))
     };
     let (name, lost) = eventually("a commit is lost", lose).await;
+    // The marker has survived, and the setting is back at its default. Only the uptime tells.
+    assert_eq!(
+        server.sql("SELECT 1 FROM locks.fencelock_marker WHERE NOT after_loss").await.len(),
+        1
+    );
     let strict = Client::new(&server.url(), PAUSE);
     assert!(is_paused(&strict.connect().await));
     assert!(is_paused(&strict.ask(Op::Try(claim(&name))).await));
