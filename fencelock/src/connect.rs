@@ -48,14 +48,14 @@ pub fn open(config: impl IntoConfig) -> Result<Arc<dyn DistributedLock>, Error> 
         }
     };
     match feature {
-        // #[cfg(feature = "redis")]
-        // "redis" => Ok(Arc::new(lock_redis::RedisStore::new(config)?)),
+        #[cfg(feature = "redis")]
+        "redis" => Ok(Arc::new(lock_redis::RedisStore::new(config)?)),
 
-        // #[cfg(feature = "zookeeper")]
-        // "zookeeper" => Ok(Arc::new(lock_zookeeper::ZooKeeperStore::new(config)?)),
+        #[cfg(feature = "zookeeper")]
+        "zookeeper" => Ok(Arc::new(lock_zookeeper::ZooKeeperStore::new(config)?)),
 
-        // #[cfg(feature = "mysql")]
-        // "mysql" => Ok(Arc::new(lock_mysql::MySqlStore::new(config)?)),
+        #[cfg(feature = "mysql")]
+        "mysql" => Ok(Arc::new(lock_mysql::MySqlStore::new(config)?)),
         off => Err(Error::Config(format!(
             "{scheme}:// needs the feature {off:?}; in Cargo.toml, write fencelock = {{ features = [{off:?}], .. }}"
         ))),
