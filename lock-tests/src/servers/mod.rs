@@ -24,6 +24,9 @@ use crate::Harness;
 /// How long a test waits for something that must happen. It is generous: no test asserts speed.
 pub const PATIENCE: Duration = Duration::from_secs(90);
 
+/// The lease of the tests with real faults.
+pub const LEASE: Duration = Duration::from_secs(2);
+
 /// Running servers that make up one store, and the ways in which they can fail.
 #[async_trait]
 pub trait Setup: Harness {
@@ -41,6 +44,12 @@ pub fn matrix() -> bool {
     std::env::var("FENCELOCK_TEST_MATRIX").is_ok_and(|value| value == "1")
 }
 
+/// `url` with a fresh prefix, and with `lease` as its lease and its `max_lease`.
+pub fn isolated(url: &str, lease: Duration) -> String {
+    let (joint, lease) = (if url.contains('?') { '&' } else { '?' }, lease.as_millis());
+    format!("{url}{joint}prefix=test-{:x}&lease={lease}ms&max_lease={lease}ms", fastrand::u64(..))
+}
+
 /// Asks `probe` until it has a value, and panics if `what` has not happened within [`PATIENCE`].
 pub async fn eventually<T, F>(what: &str, probe: impl FnMut() -> F) -> T
 where
@@ -49,7 +58,9 @@ where
     poll(probe).await.unwrap_or_else(|| panic!("waited in vain until {what}"))
 }
 
-async fn poll<T, F: Future<Output = Option<T>>>(mut probe: impl FnMut() -> F) -> Option<T> {
+pub(crate) async fn poll<T, F: Future<Output = Option<T>>>(
+    mut probe: impl FnMut() -> F,
+) -> Option<T> {
     let polling = async {
         loop {
             // A server that is starting may accept a connection and never answer on it.

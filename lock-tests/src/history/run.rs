@@ -1,0 +1,186 @@
+//! Makes a history: starts the workers, and lets faults strike them and the store.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use fastrand::Rng;
+use tokio::process::Command;
+use tokio::sync::mpsc;
+use tokio::time::sleep;
+
+use super::{History, WORKERS};
+use crate::servers::{LEASE, Setup, isolated, poll};
+use crate::worker::{Report, Worker, now};
+
+/// The lock that the workers use.
+#[derive(Clone, Copy, Debug)]
+pub enum Lock {
+    /// fencelock under its default safety.
+    Strict,
+    /// fencelock with `safety=relaxed`.
+    Relaxed,
+    /// `SET name id NX PX lease` on a single Redis, and nothing more.
+    Bare,
+}
+
+/// What a run does.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    /// The worker program.
+    pub worker: PathBuf,
+    /// What the workers lock with.
+    pub lock: Lock,
+    /// Decides the faults and the workers' choices, but not their timing.
+    pub seed: u64,
+    /// The least number of grants, which are spread evenly between the faults.
+    pub grants: usize,
+    /// The least number of faults. Every kind strikes equally often, and at least once.
+    pub faults: usize,
+}
+
+#[derive(Clone, Copy)]
+enum Fault {
+    Kill,
+    StopBriefly,
+    StopPastLease,
+    Store(&'static str),
+}
+
+struct Run<'a> {
+    plan: &'a Plan,
+    setup: &'a dyn Setup,
+    url: String,
+    rng: Rng,
+    workers: Vec<Worker>,
+    reports: mpsc::UnboundedSender<Report>,
+    history: Arc<Mutex<History>>,
+}
+
+impl Plan {
+    /// Runs on `setup`, which nothing else may use meanwhile. It ends early if grants stall.
+    pub async fn run(&self, setup: &dyn Setup) -> History {
+        let mut url = isolated(&setup.url(), LEASE);
+        if let Lock::Relaxed = self.lock {
+            url += "&safety=relaxed";
+        }
+        let history = History { seed: self.seed, began: now(), ..History::default() };
+        let history = Arc::new(Mutex::new(history));
+        let (reports, mut received) = mpsc::unbounded_channel();
+        let recorder = tokio::spawn({
+            let history = Arc::clone(&history);
+            async move {
+                while let Some(report) = received.recv().await {
+                    history.lock().unwrap().record(report);
+                }
+            }
+        });
+
+        let rng = Rng::with_seed(self.seed);
+        let mut run = Run {
+            plan: self,
+            setup,
+            url,
+            rng,
+            workers: vec![],
+            reports,
+            history: Arc::clone(&history),
+        };
+        run.workers = (0..WORKERS).map(|number| run.spawn(number)).collect();
+        run.strike_all().await;
+        run.finish().await;
+        recorder.await.expect("the recorder ends with the workers");
+        std::mem::take(&mut history.lock().unwrap())
+    }
+}
+
+impl Run<'_> {
+    fn spawn(&mut self, number: usize) -> Worker {
+        let job = if let Lock::Bare = self.plan.lock { "contend-bare" } else { "contend" };
+        let mut command = Command::new(&self.plan.worker);
+        command.args([job, &self.url, &number.to_string(), &self.rng.u64(..).to_string()]);
+        Worker::spawn(&mut command, self.reports.clone())
+    }
+
+    fn schedule(&mut self) -> Vec<Fault> {
+        let mut kinds = vec![Fault::Kill, Fault::StopBriefly, Fault::StopPastLease];
+        kinds.extend(self.setup.faults().into_iter().map(Fault::Store));
+        let mut faults = kinds.repeat(self.plan.faults.div_ceil(kinds.len()).max(1));
+        self.rng.shuffle(&mut faults);
+        faults
+    }
+
+    async fn strike_all(&mut self) {
+        let faults = self.schedule();
+        for (index, &fault) in faults.iter().enumerate() {
+            let due = (self.plan.grants * (index + 1)).div_ceil(faults.len());
+            if !self.until(|history| history.guards.len() >= due).await {
+                let failure = format!("the grants never reached {due}");
+                return self.history.lock().unwrap().failures.push(failure);
+            }
+            let struck = now();
+            let name = self.strike(fault).await;
+            self.history.lock().unwrap().fault(name, struck, now());
+            if !self.until(History::has_resumed).await {
+                return;
+            }
+        }
+    }
+
+    /// Returns the fault's name, once it has healed.
+    async fn strike(&mut self, fault: Fault) -> String {
+        let victim = self.rng.usize(..WORKERS);
+        let part_of_lease = LEASE.mul_f64(self.rng.f64());
+        match fault {
+            Fault::Kill => {
+                self.workers[victim].kill().await;
+                self.workers[victim] = self.spawn(victim);
+                "kill a worker".into()
+            }
+            Fault::StopBriefly => {
+                self.stop(victim, part_of_lease).await;
+                "stop a worker for less than a lease".into()
+            }
+            Fault::StopPastLease => {
+                self.stop(victim, LEASE + part_of_lease / 2).await;
+                "stop a worker past its lease".into()
+            }
+            // A holder that is stopped cannot learn that the store has forgotten it.
+            Fault::Store(name) if self.rng.bool() => {
+                tokio::join!(self.setup.strike(name), self.stop(victim, part_of_lease));
+                format!("{name}, with a worker stopped")
+            }
+            Fault::Store(name) => {
+                self.setup.strike(name).await;
+                name.into()
+            }
+        }
+    }
+
+    async fn stop(&self, worker: usize, span: Duration) {
+        self.workers[worker].stop();
+        sleep(span).await;
+        self.workers[worker].resume();
+    }
+
+    /// The workers stay connected while the store is counted, so a claim that one of them has
+    /// forgotten but keeps alive is found.
+    async fn finish(mut self) {
+        for worker in &mut self.workers {
+            worker.cue().await;
+        }
+        if self.until(|history| history.done == WORKERS).await {
+            let config = self.url.parse().expect("a valid URL");
+            let count = || async {
+                let stored = self.setup.stored(&config).await;
+                self.history.lock().unwrap().left_over = stored;
+                (stored == 0).then_some(())
+            };
+            poll(count).await;
+        }
+    }
+
+    async fn until(&self, reached: impl Fn(&History) -> bool) -> bool {
+        poll(|| async { reached(&self.history.lock().unwrap()).then_some(()) }).await.is_some()
+    }
+}

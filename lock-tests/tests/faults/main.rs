@@ -1,0 +1,54 @@
+//! Faults of processes and of the network, written once and run on each kind of server.
+#![cfg(feature = "servers")]
+
+mod network;
+mod process;
+mod stage;
+
+macro_rules! on_each_server {
+    ($($file:ident::$case:ident,)*) => {
+        on_each_server!(redis: $($file::$case,)*);
+        on_each_server!(zookeeper: $($file::$case,)*);
+        on_each_server!(mysql: $($file::$case,)*);
+    };
+    ($backend:ident: $($file:ident::$case:ident,)*) => {
+        mod $backend {
+            use std::sync::Arc;
+
+            use lock_tests::servers::{Setup, Shared, $backend::single};
+
+            async fn start() -> Arc<dyn Setup> {
+                Arc::new(single().await)
+            }
+
+            static SERVER: Shared<Arc<dyn Setup>> = Shared::new(|| Box::pin(start()));
+
+            $(#[tokio::test]
+            async fn $case() {
+                crate::stage::in_time(crate::$file::$case(&**SERVER.get().await)).await;
+            })*
+
+            #[tokio::test]
+            async fn waiters_are_granted_after_the_server_restarts() {
+                crate::stage::in_time(crate::network::outlive_a_restart(&*start().await)).await;
+            }
+        }
+    };
+}
+
+on_each_server! {
+    process::eight_processes_lose_no_update,
+    process::killed_holder_frees_its_lock_with_its_lease,
+    process::holder_stopped_past_its_lease_wakes_to_a_lost_lock,
+    process::wall_clocks_that_differ_and_jump_have_no_effect,
+    network::lost_reply_leaves_one_claim,
+    network::reply_lost_in_silence_delays_only,
+    network::hung_holder_is_told_before_the_next_grant,
+    network::client_leaves_connections_that_hang_for_ever,
+    network::slow_network_loses_no_lock,
+    network::store_that_refuses_is_an_error_and_not_busy,
+    network::store_that_hangs_is_an_error_and_not_busy,
+    network::short_refusal_loses_no_lock_and_no_place,
+    network::short_hang_loses_no_lock_and_no_place,
+    network::ten_thousand_waiters_need_no_connection_each,
+}

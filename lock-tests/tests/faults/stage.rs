@@ -1,0 +1,54 @@
+//! What the cases share: a prefix of their own, and clients that reach it.
+
+use std::time::Duration;
+
+use fencelock::{Config, Locks, Queue};
+use lock_tests::servers::{PATIENCE, Proxy, Setup, eventually, isolated};
+
+/// The name that the cases and the `hold` worker lock.
+pub const JOB: &str = "job";
+
+/// Fails a case that hangs.
+pub async fn in_time(case: impl Future<Output = ()>) {
+    tokio::time::timeout(3 * PATIENCE, case).await.expect("the case ends");
+}
+
+pub struct Stage<'a> {
+    setup: &'a dyn Setup,
+    pub url: String,
+    /// A client that no fault of the network touches.
+    pub direct: Locks,
+    pub proxy: Proxy,
+    port: u16,
+}
+
+impl<'a> Stage<'a> {
+    pub async fn new(setup: &'a dyn Setup, lease: Duration) -> Self {
+        let url = isolated(&setup.url(), lease);
+        let port = url.parse::<Config>().unwrap().hosts()[0].port.unwrap();
+        let direct = fencelock::connect(&url).await.unwrap();
+        Self { setup, url, direct, proxy: Proxy::start(port).await, port }
+    }
+
+    /// A new client behind the proxy.
+    pub async fn proxied(&self, label: &str) -> Locks {
+        let address = |port: u16| format!("127.0.0.1:{port}");
+        let url = self.url.replace(&address(self.port), &address(self.proxy.port()));
+        fencelock::connect(format!("{url}&label={label}")).await.unwrap()
+    }
+
+    pub async fn queue(&self) -> Queue {
+        self.direct.inspect(JOB).await.unwrap()
+    }
+
+    pub async fn until_waiting(&self, waiters: usize) {
+        let probe = || async { (self.queue().await.waiters.len() == waiters).then_some(()) };
+        eventually(&format!("{waiters} wait"), probe).await;
+    }
+
+    pub async fn until_nothing_is_stored(&self) {
+        let config = self.url.parse().unwrap();
+        let probe = || async { (self.setup.stored(&config).await == 0).then_some(()) };
+        eventually("nothing is stored", probe).await;
+    }
+}
