@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use zookeeper_client::{Acl, Acls, AuthId, CreateMode, Error, Permission};
+use zookeeper_client::{Acl, Acls, AuthId, CreateMode, Error, Permission, Stat};
 
 use crate::connection::{Connection, lock};
 use crate::error::{Result, at};
@@ -14,9 +14,13 @@ impl Connection {
         lock(&self.acl).clone()
     }
 
-    /// New nodes take the ACL of `/locks`, so that one node says who shares the locks. A client
-    /// with a login adds itself, and leaves the world no more than the right to read.
-    pub(crate) fn inherit(&self, mut acl: Vec<Acl>) -> Arc<[Acl]> {
+    /// New nodes inherit the ACL of `/locks`, so that one node says who shares the locks.
+    pub(crate) fn follow(&self, acl_of_locks: Vec<Acl>) {
+        *lock(&self.acl) = self.inherit(acl_of_locks);
+    }
+
+    /// A client with a login adds itself, and leaves the world no more than the right to read.
+    fn inherit(&self, mut acl: Vec<Acl>) -> Arc<[Acl]> {
         if self.settings.config.user().is_some() {
             let may_read = |to: &Acl| is_world(to) && to.permission().has(Permission::READ);
             let world =
@@ -30,23 +34,27 @@ impl Connection {
     /// Creates `path` and its ancestors where they are missing, and returns its ACL.
     ///
     /// They are persistent: one that the server swept could be made again by another user.
-    pub(crate) async fn ensure(&self, path: &str) -> Result<Vec<Acl>> {
+    pub(crate) async fn ensure(&self, path: &str) -> Result<(Vec<Acl>, Stat)> {
         match self.client.get_acl(path).await {
             Err(Error::NoNode) if path != "/" => {}
-            found => return found.map(|(acl, _)| acl).map_err(|error| at(path, error)),
+            found => return found.map_err(|error| at(path, error)),
         }
         let parent = path.rsplit_once('/').map(|(parent, _)| parent).filter(|p| !p.is_empty());
-        let acl = self.inherit(Box::pin(self.ensure(parent.unwrap_or("/"))).await?);
+        let acl = self.inherit(Box::pin(self.ensure(parent.unwrap_or("/"))).await?.0);
         let options = CreateMode::Persistent.with_acls(Acls::new(&acl));
         match self.client.create(path, &[], &options).await {
             Ok(_) | Err(Error::NodeExists) => {}
             Err(error) => return Err(at(path, error)),
         }
-        self.client.get_acl(path).await.map(|(acl, _)| acl).map_err(|error| at(path, error))
+        self.client.get_acl(path).await.map_err(|error| at(path, error))
     }
 
     /// Creates `path` if it is missing, with the same ACL as a claim.
     pub(crate) async fn ensure_as_locks(&self, path: &str) -> Result<()> {
+        // The server checks the right to create before it looks whether the node is there.
+        if self.client.check_stat(path).await.map_err(|error| at(path, error))?.is_some() {
+            return Ok(());
+        }
         let create = Write::Create(path.into(), Vec::new(), CreateMode::Persistent);
         match self.commit_one(vec![create]).await? {
             Ok(_) | Err(Error::NodeExists) => Ok(()),

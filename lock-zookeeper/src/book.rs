@@ -16,11 +16,14 @@ use crate::line::{Line, Node, Own};
 const MAX_PATH_BYTES: usize = 1_000_000;
 const MAX_NODES: usize = 20_000;
 
+/// What that transaction takes for each path's length.
+const LENGTH_BYTES: usize = 4;
+
 #[derive(Default)]
 pub(crate) struct Book {
     pub lines: FxHashMap<Arc<str>, Line>,
     claims: FxHashMap<ClaimId, Entry>,
-    /// The room that the claims take, with those that are being created.
+    /// The room that the claims take, with those that are being created or deleted.
     pub used: Room,
     editions: u64,
 }
@@ -38,21 +41,25 @@ pub(crate) struct Room {
 
 impl Room {
     pub(crate) fn take(&mut self, path_bytes: usize) -> Result<()> {
-        // The transaction also has each path's length.
-        let bytes = self.bytes + path_bytes + 4;
-        if self.nodes >= MAX_NODES || bytes > MAX_PATH_BYTES {
+        if self.nodes >= MAX_NODES || self.bytes + path_bytes + LENGTH_BYTES > MAX_PATH_BYTES {
             return Err(StoreError::Full(format!(
                 "one ZooKeeper session is limited to {MAX_NODES} claims and {MAX_PATH_BYTES} bytes of paths, and this one has {} and {}; use shorter names or more clients",
                 self.nodes, self.bytes
             )));
         }
-        *self = Self { nodes: self.nodes + 1, bytes };
+        self.keep(path_bytes);
         Ok(())
+    }
+
+    /// Counts a node that exists, whatever the limits.
+    pub(crate) fn keep(&mut self, path_bytes: usize) {
+        self.nodes += 1;
+        self.bytes += path_bytes + LENGTH_BYTES;
     }
 
     pub(crate) fn free(&mut self, path_bytes: usize) {
         self.nodes = self.nodes.saturating_sub(1);
-        self.bytes = self.bytes.saturating_sub(path_bytes + 4);
+        self.bytes = self.bytes.saturating_sub(path_bytes + LENGTH_BYTES);
     }
 }
 
@@ -129,7 +136,7 @@ impl Book {
     pub(crate) fn disconnect(&mut self) {
         self.used = Room::default();
         for entry in self.claims.values() {
-            let _ = self.used.take(entry.path_bytes);
+            self.used.keep(entry.path_bytes);
         }
         for line in self.lines.values_mut() {
             for index in 0..line.nodes().len() {

@@ -1,7 +1,5 @@
 //! Creates and deletes the nodes of claims, and their parents with them.
 
-use std::sync::Arc;
-
 use lock_core::Token;
 use lock_core::store::{Claim, Moment, State, StoreError};
 use zookeeper_client::{CreateMode, Error, MultiWriteResult};
@@ -26,6 +24,8 @@ pub(crate) struct Change {
     /// Whether the parent is made or removed in the same step. That works only for a claim that
     /// is alone, and so proves that it is.
     pub with_parent: bool,
+    /// The bytes that it takes in the session until it is done.
+    room: usize,
     path: String,
     kind: Kind,
 }
@@ -57,26 +57,41 @@ impl Connection {
         // Not the claim's id, since a claim that is made again must not be taken for the old node.
         let tag = self.next_tag();
         let path = self.settings.layout.node(&claim.name, &stem(tag, claim.mode));
-        book.used.take(path.len() + DIGITS)?;
-        let with_parent = !book.lines.contains_key(&claim.name);
-        Ok(Change { claim: claim.clone(), slot, with_parent, path, kind: Kind::Join { patient } })
+        let room = path.len() + DIGITS;
+        book.used.take(room)?;
+        Ok(Change {
+            claim: claim.clone(),
+            slot,
+            with_parent: false,
+            room,
+            path,
+            kind: Kind::Join { patient },
+        })
     }
 
-    /// `node` has been taken out of the book. `answer` is for when the deletion finds it unchanged.
+    /// Takes `claim` out of the book. `answer` is for when the deletion finds its node unchanged.
     pub(crate) fn leave(
         &self,
+        book: &mut Book,
         claim: &Claim,
-        node: &Node,
         slot: usize,
         answer: Result<State>,
-    ) -> Change {
-        let own = node.own.as_ref().filter(|_| answer == Ok(State::Withdrawn));
-        let kind = match own {
+    ) -> Option<Change> {
+        let node = book.take(claim)?;
+        let kind = match node.own.filter(|_| answer == Ok(State::Withdrawn)) {
             Some(own) if own.revoked => Kind::Leave { version: None, answer: Ok(State::Revoked) },
-            _ => Kind::Leave { version: own.and_then(|own| own.version), answer },
+            own => Kind::Leave { version: own.and_then(|own| own.version), answer },
         };
         let path = self.settings.layout.node(&claim.name, &node.child);
-        Change { claim: claim.clone(), slot, with_parent: false, path, kind }
+        book.used.keep(path.len());
+        Some(Change {
+            claim: claim.clone(),
+            slot,
+            with_parent: false,
+            room: path.len(),
+            path,
+            kind,
+        })
     }
 
     /// A token is a transaction's id, so joins on one name must go [`Packing::Apart`].
@@ -100,16 +115,13 @@ impl Connection {
             }
             let mut book = self.book()?;
             for (mut change, outcome) in std::mem::take(&mut changes).into_iter().zip(outcomes) {
-                let room = change.is_join().then_some(change.path.len() + DIGITS);
                 let mut done = self.conclude(&mut book, &mut change, outcome)?;
                 if done.is_none() && change.is_join() && tries >= TRIES {
                     let cause = format!("the parent of {:?} keeps coming and going", change.path);
                     done = Some(Done::Out(Err(StoreError::Unavailable(cause))));
                 }
-                if let Some(room) = room
-                    && (matches!(done, Some(Done::Occupied | Done::Out(_))) || !change.is_join())
-                {
-                    book.used.free(room);
+                if matches!(done, Some(Done::Occupied | Done::Out(_))) {
+                    book.used.free(change.room);
                 }
                 match done {
                     Some(done) => finished.push((change, done)),
@@ -209,42 +221,14 @@ impl Connection {
         book.insert(
             &change.claim,
             Node { child: child.into(), place, listed, own, watch: None },
-            path.len(),
+            change.room,
         );
         Ok(Some(Done::Joined))
-    }
-
-    /// Removes the parents of `names` that are empty. Only the server knows which those are.
-    pub(crate) async fn vacate(&self, mut names: Vec<Arc<str>>) -> Result<()> {
-        {
-            let book = self.book()?;
-            names.retain(|name| !book.lines.contains_key(name));
-        }
-        names.sort_unstable();
-        names.dedup();
-        let delete = |name: &Arc<str>| vec![Write::Delete(self.settings.layout.queue(name), None)];
-        self.commit(&names.iter().map(delete).collect::<Vec<_>>(), Packing::Together)
-            .await
-            .map(drop)
-    }
-
-    /// Removes the claims for which `such` holds.
-    pub(crate) async fn discard(&self, such: impl FnMut(&str, &Node, &Own) -> bool) -> Result<()> {
-        let changes: Vec<Change> = {
-            let mut book = self.book()?;
-            let claims = book.select(such);
-            let leave = |claim| Some(self.leave(claim, &book.take(claim)?, 0, Ok(State::Gone)));
-            claims.iter().filter_map(leave).collect()
-        };
-        let names: Vec<Arc<str>> = changes.iter().map(|change| change.claim.name.clone()).collect();
-        self.carry_out(changes, Packing::Together).await?;
-        self.attend(&mut *self.book()?, &names);
-        self.vacate(names).await
     }
 }
 
 impl Change {
-    pub(crate) fn is_join(&self) -> bool {
+    fn is_join(&self) -> bool {
         matches!(self.kind, Kind::Join { .. })
     }
 }

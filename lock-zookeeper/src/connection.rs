@@ -1,17 +1,13 @@
 //! One connection of a session, and the chores that go on while it lasts.
 
-use std::future::pending;
 use std::mem;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
-use lock_core::store::{ClaimId, Moment};
-use tokio::sync::{Notify, mpsc, oneshot};
-use tokio::time::sleep;
-use zookeeper_client::{Acl, Acls, Client, Error, EventType};
+use lock_core::store::{ClaimId, Moment, StoreError};
+use tokio::sync::{Notify, mpsc};
+use zookeeper_client::{Acl, Acls, Client, Error};
 
 use crate::book::Book;
 use crate::error::{Result, broken, lost};
@@ -19,6 +15,7 @@ use crate::heartbeat::Heartbeat;
 use crate::settings::Settings;
 use crate::stamps::Sweeps;
 use crate::wakes::Wakes;
+use crate::watch::Watch;
 
 pub(crate) struct Connection {
     pub client: Client,
@@ -29,17 +26,12 @@ pub(crate) struct Connection {
     pub acl: Mutex<Arc<[Acl]>>,
     pub watches: mpsc::UnboundedSender<Watch>,
     pub sweeps: Sweeps,
+    /// Set if the store has lost data: no claim is added before then.
+    pub paused_until: OnceLock<Moment>,
     book: Mutex<Book>,
     tag: AtomicU64,
     is_abandoned: AtomicBool,
     abandoned: Notify,
-}
-
-/// A request to wake a name's first waiter when the node `child` leaves.
-pub(crate) struct Watch {
-    pub name: Arc<str>,
-    pub child: Box<str>,
-    pub cancelled: oneshot::Receiver<()>,
 }
 
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -60,6 +52,7 @@ impl Connection {
             heartbeat: Mutex::new(Heartbeat::new(client.session_timeout(), dialling)),
             acl: Mutex::new(Arc::from(&*Acls::creator_all())),
             sweeps: Sweeps::default(),
+            paused_until: OnceLock::new(),
             book: Mutex::new(book),
             tag: AtomicU64::new(ClaimId::random().0 as u64),
             is_abandoned: AtomicBool::new(false),
@@ -76,6 +69,13 @@ impl Connection {
     /// The negotiated session timeout, which is the real lease.
     pub(crate) fn lease(&self) -> Duration {
         self.client.session_timeout()
+    }
+
+    pub(crate) fn check_pause(&self) -> Result<()> {
+        match self.paused_until.get().map(|end| end.since(Moment::now())) {
+            Some(left) if !left.is_zero() => Err(StoreError::Recovering(left)),
+            _ => Ok(()),
+        }
     }
 
     /// A number that no other node's name has.
@@ -118,75 +118,19 @@ impl Connection {
     }
 
     /// Any request is a heartbeat. This one also follows changes of the ACL.
+    ///
+    /// The time between beats is lost to every lease, and so to the outage that a holder survives.
     async fn beat(&self) -> Result<()> {
         let mut sent = Moment::now();
         loop {
-            tokio::time::sleep_until((sent + self.lease() / 8).instant()).await;
+            tokio::time::sleep_until((sent + self.lease() / 16).instant()).await;
             sent = Moment::now();
             match self.client.get_acl(&self.settings.layout.locks).await {
-                Ok((acl, _)) => *lock(&self.acl) = self.inherit(acl),
+                Ok((acl, _)) => self.follow(acl),
                 Err(Error::NoNode | Error::NoAuth) => {}
                 Err(error) => return Err(broken(error)),
             }
             lock(&self.heartbeat).answered(sent, Moment::now());
-        }
-    }
-
-    /// The heartbeat keeps all of a session's nodes, so the client itself must remove those that
-    /// are no longer renewed.
-    async fn expire(&self) -> Result<()> {
-        loop {
-            sleep(self.lease() / 8).await;
-            let now = Moment::now();
-            self.discard(|_, _, own| own.expires <= now).await?;
-        }
-    }
-
-    /// The driver's watchers panic if they outlive it, so they all run in its task.
-    async fn watch_all(&self, mut requests: mpsc::UnboundedReceiver<Watch>) {
-        let mut watches = FuturesUnordered::new();
-        loop {
-            tokio::select! {
-                Some(watch) = requests.recv() => watches.push(self.watch(watch)),
-                Some(()) = watches.next() => {}
-                else => return,
-            }
-        }
-    }
-
-    async fn watch(&self, Watch { name, child, cancelled }: Watch) {
-        let path = self.settings.layout.node(&name, &child);
-        let has_left = async {
-            // A watch on its children fires when it is deleted, but not when it is marked.
-            match self.client.list_and_watch_children(&path).await {
-                Ok((_, watcher)) => watcher.changed().await.event_type == EventType::NodeDeleted,
-                Err(Error::NoNode) => true,
-                // A node that may not be read cannot be watched, so look again in a while.
-                Err(Error::NoAuth) => {
-                    sleep(self.lease() / 8).await;
-                    false
-                }
-                Err(_) => {
-                    self.abandon();
-                    pending().await
-                }
-            }
-        };
-        let has_left = tokio::select! {
-            biased;
-            _ = cancelled => return,
-            has_left = has_left => has_left,
-        };
-        let Ok(mut book) = self.book() else { return };
-        let Some(line) = book.lines.get_mut(&name) else { return };
-        let waiter = line.first_waiter().and_then(|index| line.nodes().get(index)?.own.as_ref());
-        if let Some(own) = waiter {
-            self.wakes.claim(own.id);
-        }
-        if has_left {
-            book.remove(&name, &child);
-        } else if let Some(node) = line.find_child(&child).and_then(|index| line.node_mut(index)) {
-            node.watch = None;
         }
     }
 }

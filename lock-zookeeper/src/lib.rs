@@ -5,10 +5,11 @@
 //! the session's timeout. It needs ZooKeeper 3.6 or later.
 
 mod acl;
+mod answer;
 mod apply;
 mod book;
 mod change;
-mod check;
+mod cleanup;
 mod connection;
 mod diagnose;
 mod driver;
@@ -18,10 +19,13 @@ mod inspect;
 mod layout;
 mod line;
 mod multi;
+mod plan;
+mod refresh;
 mod session;
 mod settings;
 mod stamps;
 mod store;
 mod wakes;
+mod watch;
 
 pub use store::ZooKeeperStore;

@@ -4,19 +4,19 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
+use lock_core::Safety;
 use lock_core::store::{Moment, StoreError};
-use rustc_hash::FxHashSet;
 use tokio::sync::{SetOnce, mpsc, watch};
 use tokio::time::{sleep, timeout};
 use zookeeper_client::{Error, SessionInfo};
 
 use crate::book::Book;
-use crate::connection::{Connection, Watch, lock};
+use crate::connection::Connection;
 use crate::driver::{Driver, dial, explain};
-use crate::error::{Result, at, broken, lost};
-use crate::multi::{Packing, Write};
+use crate::error::{Result, lost};
 use crate::settings::Settings;
 use crate::wakes::Wakes;
+use crate::watch::Watch;
 
 /// The outcome of the last attempt to connect.
 pub(crate) type Status = Result<Arc<Connection>>;
@@ -32,6 +32,9 @@ pub(crate) struct Session {
     passwords: Vec<String>,
     /// Goes round the servers, so that the one that failed last is tried last.
     turn: usize,
+    /// When `/locks` was made, by the server's clock.
+    origin: Option<i64>,
+    paused_until: Option<Moment>,
 }
 
 type Dialled = (Arc<Connection>, Driver, mpsc::UnboundedReceiver<Watch>);
@@ -44,7 +47,17 @@ impl Session {
     ) -> Self {
         let turn = fastrand::usize(..settings.servers.len());
         let (book, passwords) = Default::default();
-        Self { settings, wakes, status, info: None, book, passwords, turn }
+        Self {
+            settings,
+            wakes,
+            status,
+            info: None,
+            book,
+            passwords,
+            turn,
+            origin: None,
+            paused_until: None,
+        }
     }
 
     pub(crate) async fn run(mut self, closing: Arc<SetOnce<()>>) {
@@ -65,7 +78,7 @@ impl Session {
             };
             tracing::debug!(store = %self.settings.config, %error, "cannot connect");
             let pause = match error {
-                StoreError::Unavailable(_) => self.settings.config.request_timeout() / 10,
+                StoreError::Unavailable(_) => self.settings.config.request_timeout() / 20,
                 _ => Duration::from_millis(500),
             };
             self.status.send_modify(|status| *status = Err(error));
@@ -82,7 +95,7 @@ impl Session {
             self.passwords.retain(|old| *old != password);
             self.passwords.push(password);
         }
-        let mut failure = lost();
+        let mut causes = Vec::new();
         for server in settings.servers.iter().cycle().skip(self.turn).take(settings.servers.len()) {
             self.turn = (self.turn + 1) % settings.servers.len();
             let scheme = if settings.tls.is_some() { "tcp+tls" } else { "tcp" };
@@ -95,26 +108,21 @@ impl Session {
                 match dial(connector, &format!("{scheme}://{server}")).await {
                     Ok((client, driver)) => {
                         let (wakes, book) = (self.wakes.clone(), mem::take(&mut self.book));
-                        let (connection, watches) = Connection::new(
-                            client,
-                            server.clone(),
-                            dialling,
-                            self.settings.clone(),
-                            wakes,
-                            book,
-                        );
+                        let (server, settings) = (server.clone(), settings.clone());
+                        let (connection, watches) =
+                            Connection::new(client, server, dialling, settings, wakes, book);
                         return Ok((Arc::new(connection), driver, watches));
                     }
                     Err(Error::SessionExpired) if self.info.is_some() => self.give_up("it expired"),
                     Err(error) => break error,
                 }
             };
-            failure = explain(&settings, server, error).await;
-            if !matches!(failure, StoreError::Unavailable(_)) {
-                break;
+            match explain(&settings, server, error).await {
+                StoreError::Unavailable(cause) => causes.push(cause),
+                error => return Err(error),
             }
         }
-        Err(failure)
+        Err(StoreError::Unavailable(causes.join("; ")))
     }
 
     /// Leaves the session's nodes to the server. The next session never adopts them.
@@ -131,8 +139,9 @@ impl Session {
         let is_resumed = self.info.replace(connection.client.session().clone()).is_some();
         let mut state = connection.client.state_watcher();
         let mut is_up = false;
+        let patience = self.settings.config.request_timeout();
         let work = async {
-            connection.prepare(is_resumed).await?;
+            self.prepare(&connection, is_resumed).await?;
             is_up = true;
             self.status.send_modify(|status| *status = Ok(connection.clone()));
             self.wakes.all();
@@ -141,7 +150,6 @@ impl Session {
         let close = async {
             closing.wait().await;
             // The end of the session would leave their parents.
-            let patience = self.settings.config.request_timeout();
             let _ = timeout(patience, connection.discard(|_, _, _| true)).await;
         };
         let result = tokio::select! {
@@ -159,7 +167,7 @@ impl Session {
         });
         let Err(error) = result else {
             drop(connection);
-            let _ = timeout(self.settings.config.request_timeout(), driver).await;
+            let _ = timeout(patience, driver).await;
             return Ok(Ended::Closed);
         };
         if is_up {
@@ -172,46 +180,29 @@ impl Session {
         }
         Err(error)
     }
+
+    async fn prepare(&mut self, connection: &Connection, is_resumed: bool) -> Result<()> {
+        if is_resumed {
+            connection.reconcile().await?;
+        }
+        let config = &self.settings.config;
+        let (acl, stat) = connection.ensure(&self.settings.layout.locks).await?;
+        connection.follow(acl);
+        // A store that has forgotten both the session and `/locks` has forgotten other clients'
+        // grants too, and they may not know yet.
+        let is_remade = self.origin.replace(stat.ctime).is_some_and(|origin| origin != stat.ctime);
+        if is_remade && !is_resumed && config.safety() == Safety::Strict {
+            tracing::warn!(store = %config, "ZooKeeper has lost its data, so tokens may fall");
+            self.paused_until = Some(Moment::now() + config.max_lease().max(connection.lease()));
+        }
+        if let Some(end) = self.paused_until {
+            let _ = connection.paused_until.set(end);
+        }
+        Ok(())
+    }
 }
 
 enum Ended {
     Broken,
     Closed,
-}
-
-impl Connection {
-    async fn prepare(&self, is_resumed: bool) -> Result<()> {
-        if is_resumed {
-            self.reconcile().await?;
-        }
-        let acl = self.ensure(&self.settings.layout.locks).await?;
-        *lock(&self.acl) = self.inherit(acl);
-        Ok(())
-    }
-
-    /// Makes the book and the server agree again, whatever became of the requests that were out.
-    async fn reconcile(&self) -> Result<()> {
-        // Once this is committed, so is all that the last connection sent, if it ever will be.
-        self.confirm().await?;
-        let layout = &self.settings.layout;
-        let paths = self.client.list_ephemerals("/").await.map_err(broken)?;
-        let mut strays: FxHashSet<String> = paths.into_iter().collect();
-        let now = Moment::now();
-        self.discard(|name, node, own| {
-            !strays.remove(&layout.node(name, &node.child)) || !own.accepted || own.expires <= now
-        })
-        .await?;
-        let delete = |path: &str| vec![Write::Delete(path.into(), None)];
-        let steps: Vec<_> = strays.iter().map(|path| delete(path)).collect();
-        for (path, outcome) in strays.iter().zip(self.commit(&steps, Packing::Together).await?) {
-            match outcome {
-                Ok(_) | Err(Error::NoNode) => {}
-                Err(error) => return Err(at(path, error)),
-            }
-        }
-        let parents = strays.iter().filter_map(|path| Some(path.rsplit_once('/')?.0));
-        let parents: FxHashSet<&str> = parents.collect();
-        let steps: Vec<_> = parents.into_iter().map(delete).collect();
-        self.commit(&steps, Packing::Together).await.map(drop)
-    }
 }

@@ -77,7 +77,9 @@ impl DistributedLock for ZooKeeperStore {
     }
 
     async fn connect(&self) -> Result<()> {
-        self.connection().await?.check_rights().await
+        let connection = self.connection().await?;
+        connection.check_pause()?;
+        connection.check_rights().await
     }
 
     async fn apply(&self, ops: &[Op]) -> Vec<Result<State>> {

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::future::join_all;
+use lock_core::store::StoreError;
 use lock_core::{Config, DistributedLock};
 use lock_zookeeper::ZooKeeperStore;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::time::sleep;
 use zookeeper_client::{Client, Error};
 
@@ -61,10 +62,9 @@ pub async fn secure() -> ZooKeeper {
         "zk://app:s3cret@127.0.0.1:{port}?auth=sasl&tls_ca={ca}&tls_cert={cert}&tls_key={key}"
     );
     let store = ZooKeeper::start(vec![spec(&settings).certs(&certs)], |_| url).await;
-    // A JVM's first handshake can take longer than a short lease allows for connecting.
-    let warm = || async { store.open(store.url.parse().unwrap()).connect().await.ok() };
-    store.server(0).eventually("TLS works", warm).await;
-    ZooKeeper { certs: Some(certs), ..store }
+    let store = ZooKeeper { certs: Some(certs), ..store };
+    store.serving().await;
+    store
 }
 
 /// Three servers, reached with a digest login and a chroot.
@@ -75,7 +75,7 @@ pub async fn replicated() -> ZooKeeper {
         let (mut members, mut proxies) = (String::new(), Vec::new());
         for (id, &(mut quorum, election)) in ports.iter().enumerate() {
             if id != own {
-                let proxy = Proxy::start(quorum).await;
+                let proxy = Proxy::start(relay(quorum).await).await;
                 quorum = proxy.port();
                 proxies.push(proxy);
             }
@@ -86,6 +86,30 @@ pub async fn replicated() -> ZooKeeper {
     }
     let url = |address: &str| format!("zookeeper://app:s3cret@{address}/teams/a");
     ZooKeeper { links, ..ZooKeeper::start(specs, url).await }
+}
+
+/// A port that leads to `target`, and waits a moment for that to open.
+///
+/// A follower may dial before its new leader listens. It dials again if it is refused, but if a
+/// proxy accepts and then hangs up, the election stalls for `initLimit`.
+async fn relay(target: u16) -> u16 {
+    let listener = TcpListener::bind(("127.0.0.1", free_port())).await.unwrap();
+    let port = listener.local_addr().unwrap().port();
+    tokio::spawn(async move {
+        while let Ok((mut follower, _)) = listener.accept().await {
+            tokio::spawn(async move {
+                for _ in 0..100 {
+                    if let Ok(mut leader) = TcpStream::connect(("127.0.0.1", target)).await {
+                        let _ = (follower.set_nodelay(true), leader.set_nodelay(true));
+                        let _ = copy_bidirectional(&mut follower, &mut leader).await;
+                        return;
+                    }
+                    sleep(Duration::from_millis(20)).await;
+                }
+            });
+        }
+    });
+    port
 }
 
 /// A store that is already running. It has no faults.
@@ -146,6 +170,14 @@ impl ZooKeeper {
             let modes: Vec<String> = modes.into_iter().collect::<Option<_>>()?;
             modes.iter().position(|mode| mode != "follower")
         };
+        if self.certs.is_some() {
+            // The secure port opens later, and a JVM's first handshake is slow.
+            let shake = || async {
+                let result = self.open(self.url.parse().unwrap()).connect().await;
+                matches!(result, Ok(()) | Err(StoreError::Denied(_))).then_some(())
+            };
+            self.server(0).eventually("TLS works", shake).await;
+        }
         self.server(0).eventually("every server serves", probe).await
     }
 

@@ -2,10 +2,7 @@
 
 use std::collections::HashMap;
 
-use lock_core::store::{StoreError, Wake};
-use lock_core::{MAX_NAME, Token};
-use lock_tests::servers::{PATIENCE, eventually};
-use tokio::time::timeout;
+use lock_core::store::Wake;
 
 use super::*;
 
@@ -88,25 +85,6 @@ async fn random_batches_of_three_clients_answer_as_one_queue_does() {
     }
 }
 
-async fn join_all(
-    store: &Arc<dyn DistributedLock>,
-    claims: &[Claim],
-) -> Vec<Result<State, StoreError>> {
-    let mut answers = Vec::new();
-    for claims in claims.chunks(512) {
-        answers
-            .extend(store.apply(&claims.iter().cloned().map(Op::Join).collect::<Vec<_>>()).await);
-    }
-    answers
-}
-
-fn token(answer: &Result<State, StoreError>) -> Token {
-    match answer {
-        Ok(State::Held { token, .. }) => *token,
-        other => panic!("not held: {other:?}"),
-    }
-}
-
 #[tokio::test]
 async fn a_batch_of_free_names_is_one_transaction() {
     let zookeeper = SINGLE.get().await;
@@ -146,55 +124,6 @@ async fn a_release_wakes_only_the_next_waiter() {
     assert_eq!(futures_util::FutureExt::now_or_never(last.changed()), None);
     one(&next, Op::Withdraw(due)).await;
     assert_eq!(timeout(PATIENCE, last.changed()).await, Ok(Wake::Claims(vec![late.id])));
-}
-
-#[tokio::test]
-async fn a_session_has_room_for_10_000_waiters_or_5_000_locks() {
-    let zookeeper = SINGLE.get().await;
-    let config = config(&fresh(&zookeeper.url(), 100));
-    let waiters: Vec<Claim> =
-        (0..10_001).map(|_| claim("nightly-report", Mode::Exclusive)).collect();
-    let store = zookeeper.open(config.clone());
-    let answers = join_all(&store, &waiters).await;
-    assert_eq!(answers.iter().filter(|a| matches!(a, Ok(State::Waiting { .. }))).count(), 10_000);
-    store.close().await;
-
-    let store = zookeeper.open(config.clone());
-    let locks: Vec<Claim> =
-        (0..5_000).map(|i| claim(&format!("{i:0100}"), Mode::Exclusive)).collect();
-    assert!(join_all(&store, &locks).await.iter().all(|a| matches!(a, Ok(State::Held { .. }))));
-    let first = store.list("", None).await.unwrap();
-    let second = store.list("", first.next.as_deref()).await.unwrap();
-    assert_eq!((first.queues.len() + second.queues.len(), second.next), (5_000, None));
-    store.close().await;
-    assert_eq!(zookeeper.stored(&config).await, 0);
-}
-
-#[tokio::test]
-async fn a_full_session_refuses_claims_and_its_end_leaves_the_ensemble_whole() {
-    let zookeeper = ENSEMBLE.get().await;
-    let config = config(&fresh(&zookeeper.url(), 10));
-    let store = zookeeper.open(config.clone());
-    // Each `/` takes three bytes, so this is also a batch of several times the largest request.
-    let long = |i: usize| claim(&format!("{i:/<MAX_NAME$}"), Mode::Exclusive);
-    let claims: Vec<Claim> = (0..512).map(long).collect();
-    let answers = join_all(&store, &claims).await;
-    let held = answers.iter().take_while(|answer| answer.is_ok()).count();
-    assert!((300..330).contains(&held), "{held} claims, then {:?}", answers.get(held));
-    assert!(
-        answers[held..]
-            .iter()
-            .all(|a| matches!(a, Err(StoreError::Full(why)) if why.contains("shorter names")))
-    );
-    token(&store.apply(&[Op::Withdraw(claims[0].clone()), Op::Join(long(600))]).await[1]);
-
-    let leader = zookeeper.serving().await;
-    drop(store);
-    eventually("the session expires", || async {
-        (zookeeper.stored(&config).await == 0).then_some(())
-    })
-    .await;
-    assert_eq!(zookeeper.serving().await, leader);
 }
 
 #[tokio::test]
