@@ -1,15 +1,14 @@
 //! Sends operations to `lua/batch.lua`, and reads its answers.
 
+use std::iter::repeat;
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use lock_core::store::{Claim, Moment, Op, State, StoreError};
 use lock_core::{Mode, Token};
 use redis::{Cmd, RedisWrite, Value};
-use tokio::time::timeout_at;
 
-use crate::client::{Calls, Client, Reply};
-use crate::error::{full, garbled, migrating, parse};
+use crate::client::{Client, Reply};
+use crate::error::{full, garbled, parse};
 use crate::keys::Slot;
 use crate::node::Lane;
 use crate::recovery::{Verdict, millis};
@@ -20,21 +19,31 @@ use crate::wake::Wakes;
 /// What a client that cannot publish gives as its id, so that those behind it poll.
 const MUTE: &str = "-";
 
-/// An operation as the script takes it: a letter for its kind, and its claim.
-pub(crate) struct Request<'a>(u8, &'a Claim);
+/// An operation as the script takes it.
+#[derive(Clone, Copy)]
+pub(crate) struct Request<'a> {
+    /// Its place in the batch.
+    position: usize,
+    pub kind: u8,
+    pub claim: &'a Claim,
+}
+
+pub(crate) const RENEW: u8 = b'r';
+pub(crate) const WITHDRAW: u8 = b'w';
 
 impl<'a> Request<'a> {
-    pub(crate) fn of(op: &'a Op) -> Self {
-        match op {
-            Op::Join(claim) => Self(b'j', claim),
-            Op::Try(claim) => Self(b't', claim),
-            Op::Check(claim) => Self(b'c', claim),
-            Op::Withdraw(claim) => Self(b'w', claim),
-        }
+    pub(crate) fn of((position, op): (usize, &'a Op)) -> Self {
+        let kind = match op {
+            Op::Join(_) => b'j',
+            Op::Try(_) => b't',
+            Op::Check(_) => b'c',
+            Op::Withdraw(_) => WITHDRAW,
+        };
+        Self { position, kind, claim: op.claim() }
     }
 
-    pub(crate) fn renewal(claim: &'a Claim) -> Self {
-        Self(b'r', claim)
+    pub(crate) fn renewal((position, claim): (usize, &'a Claim)) -> Self {
+        Self { position, kind: RENEW, claim }
     }
 }
 
@@ -47,73 +56,61 @@ impl Client {
         wakes: &Wakes,
     ) -> Vec<Result<State, StoreError>> {
         let (sent, deadline) = (Moment::now(), self.deadline());
-        let groups = self.keys.by_slot(requests.iter().map(|request| &*request.1.name));
-        let slots: Vec<Slot> = groups.iter().map(|(slot, _)| *slot).collect();
-        let arguments = &|group: usize, verdict: &Verdict, command: &mut Cmd| {
-            if let Some((slot, positions)) = groups.get(group) {
-                let requests: Vec<_> =
-                    positions.iter().filter_map(|&at| requests.get(at)).collect();
-                self.write_batch(*slot, &requests, verdict, command);
-            }
-        };
-        let replies = self.run(Calls { script: &BATCH, lane, slots: &slots, arguments }).await;
-
         let mut states = Vec::with_capacity(requests.len());
-        for ((_, positions), reply) in groups.iter().zip(replies) {
-            let read = reply.and_then(|Reply { value, verdict, confirmed }| {
-                let answers = match value {
-                    Value::Array(answers) if answers.len() == positions.len() => answers,
-                    other => return self.read::<Value>(other).and(Err(garbled())),
-                };
-                let lease = self.settings.config.lease();
-                // The next primary's pause may start right after `confirmed`.
-                let limit = confirmed.map_or(sent, |confirmed| confirmed.min(sent)) + lease;
-                Ok((answers, Reader { sent, limit, verdict, wakes }))
-            });
-            match read {
-                Ok((answers, reader)) => states
-                    .extend(positions.iter().zip(answers.into_iter().map(|a| reader.state(a)))),
-                Err(error) => states.extend(positions.iter().map(|at| (at, Err(error.clone())))),
+        let calls = self.keys.by_slot(requests.into_iter().map(|it| (&*it.claim.name, it)));
+        let replies = self
+            .run(&BATCH, lane, &calls, &|call, slot, requests, verdict| {
+                self.write_batch(call, slot, requests, verdict);
+            })
+            .await;
+
+        for (requests, reply) in replies {
+            match reply.and_then(|reply| self.read_batch(reply, requests.len(), sent, wakes)) {
+                Ok(answers) => states.extend(requests.iter().zip(answers)),
+                Err(error) => states.extend(requests.iter().zip(repeat(Err(error)))),
             }
         }
-        states.sort_by_key(|(position, _)| **position);
-        let mut states: Vec<_> = states.into_iter().map(|(_, state)| state).collect();
-
-        let stranded = requests.iter().zip(&mut states).filter(|(Request(kind, _), state)| {
-            state.as_ref().is_err_and(|error| *error == migrating()) && b"rw".contains(kind)
-        });
-        let mut rescues = Vec::new();
-        for (Request(_, claim), state) in stranded {
-            rescues.push(async move {
-                if let Ok(Some(rescued)) =
-                    timeout_at(deadline, self.during_migration(lane, claim)).await
-                {
-                    *state = Ok(rescued);
-                }
-            });
-        }
-        join_all(rescues).await;
-        states
+        self.retry_migrating(lane, &mut states, deadline).await;
+        states.sort_by_key(|(request, _)| request.position);
+        states.into_iter().map(|(_, state)| state).collect()
     }
 
-    fn write_batch(&self, slot: Slot, requests: &[&Request], verdict: &Verdict, command: &mut Cmd) {
+    fn read_batch(
+        &self,
+        Reply { value, verdict, confirmed }: Reply,
+        count: usize,
+        sent: Moment,
+        wakes: &Wakes,
+    ) -> Result<Vec<Result<State, StoreError>>, StoreError> {
+        // The next primary's pause may start right after `confirmed`.
+        let limit = confirmed.unwrap_or(sent).min(sent) + self.settings.config.lease();
+        let reader = Reader { sent, limit, verdict: &verdict, wakes };
+        match value {
+            Value::Array(answers) if answers.len() == count => {
+                Ok(answers.into_iter().map(|answer| reader.state(answer)).collect())
+            }
+            other => self.read::<Value>(other).and(Err(garbled())),
+        }
+    }
+
+    fn write_batch(&self, command: &mut Cmd, slot: Slot, requests: &[Request], verdict: &Verdict) {
         let (keys, config) = (&self.keys, &self.settings.config);
         let marker = (self.settings.kind != Kind::Cluster).then(|| keys.marker(slot));
         command.arg(2 * requests.len() + 1 + usize::from(marker.is_some()));
-        for Request(_, claim) in requests {
+        for Request { claim, .. } in requests {
             command.arg(keys.lock(&claim.name));
         }
-        for Request(_, claim) in requests {
+        for Request { claim, .. } in requests {
             command.arg(keys.queue(slot, &claim.name));
         }
         command.arg(keys.ticket(slot)).arg(marker);
 
-        let kinds: Vec<u8> = requests.iter().map(|request| request.0).collect();
+        let kinds: Vec<u8> = requests.iter().map(|request| request.kind).collect();
         let client = if verdict.may_publish { &self.id } else { MUTE };
         command.arg(kinds).arg(millis(config.lease())).arg(client).arg(config.label());
         command.arg(keys.channel("")).arg(&verdict.history).arg(&verdict.marker);
         command.arg(verdict.resume).arg(verdict.unfit.is_some());
-        for Request(_, Claim { id, mode, .. }) in requests {
+        for Request { claim: Claim { id, mode, .. }, .. } in requests {
             match mode {
                 Mode::Exclusive => command.write_arg_fmt(format_args!("{id} exclusive")),
                 Mode::Shared => command.write_arg_fmt(format_args!("{id} shared")),
@@ -128,7 +125,7 @@ struct Reader<'a> {
     sent: Moment,
     /// No lease is trusted beyond this.
     limit: Moment,
-    verdict: std::sync::Arc<Verdict>,
+    verdict: &'a Verdict,
     wakes: &'a Wakes,
 }
 

@@ -9,11 +9,11 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::error::{code, garbled, parse, silent};
 use crate::keys::{Keys, Slot};
-use crate::node::{Lane, Node};
+use crate::node::Lane;
 use crate::recovery::Verdict;
 use crate::script::{Form, Script};
 use crate::settings::{Kind, Settings};
-use crate::topology::Topology;
+use crate::topology::{Route, Topology};
 
 /// Enough for a server that has restarted and is full, which refuses a call in four ways in turn.
 const MAX_SENDS: usize = 5;
@@ -26,19 +26,14 @@ pub(crate) struct Client {
     pub topology: Topology,
 }
 
-/// Calls of one script, one for each of `slots`.
-pub(crate) struct Calls<'a> {
-    pub script: &'a Script,
-    pub lane: Lane,
-    pub slots: &'a [Slot],
-    /// Adds the keys and arguments of the call at a position in `slots`.
-    pub arguments: &'a (dyn Fn(usize, &Verdict, &mut Cmd) + Sync),
-}
+/// Adds the keys and arguments of the call that `T` describes.
+type Arguments<'a, T> = &'a (dyn Fn(&mut Cmd, Slot, &T, &Verdict) + Sync);
 
 pub(crate) struct Reply {
     pub value: Value,
+    /// The verdict that the call carried.
     pub verdict: Arc<Verdict>,
-    /// Under Sentinel, a moment at which the server was still the primary.
+    /// See [`Route::confirmed`].
     pub confirmed: Option<Moment>,
 }
 
@@ -53,33 +48,41 @@ impl Client {
         }
     }
 
-    /// Makes the calls, in one round trip to each server, with one result each.
-    pub(crate) async fn run(&self, calls: Calls<'_>) -> Vec<Result<Reply, StoreError>> {
+    /// Makes `calls` in one round trip to each server, and returns each with its result.
+    pub(crate) async fn run<'a, T: Sync>(
+        &self,
+        script: &Script,
+        lane: Lane,
+        calls: &'a [(Slot, T)],
+        arguments: Arguments<'_, T>,
+    ) -> Vec<(&'a T, Result<Reply, StoreError>)> {
         let deadline = self.deadline();
-        let routes = match self.topology.routes(calls.slots).await {
+        let routes = match self.topology.routes(calls).await {
             Ok(routes) => routes,
-            Err(error) => return calls.slots.iter().map(|_| Err(error.clone())).collect(),
+            Err(error) => {
+                return calls.iter().map(|(_, call)| (call, Err(error.clone()))).collect();
+            }
         };
-        let (calls, alone) = (&calls, routes.len() == 1);
+        let alone = routes.len() == 1;
         let replies = join_all(routes.iter().map(|route| async move {
-            let sending = self.run_on(&route.node, calls, &route.calls);
-            if alone { Ok(sending.await) } else { timeout_at(deadline, sending).await }
+            let sending = self.run_on(route, script, lane, arguments);
+            if alone {
+                return sending.await;
+            }
+            timeout_at(deadline, sending).await.map_err(|_| silent())?
         }));
-        let unserved = || Err(StoreError::Unavailable("no node serves the lock's slot".into()));
-        let mut results: Vec<_> = calls.slots.iter().map(|_| None).collect();
+        let mut results = Vec::with_capacity(calls.len());
         for (route, replies) in routes.iter().zip(replies.await) {
-            let mut replies = replies.unwrap_or_else(|_| Err(silent())).map(Vec::into_iter);
-            for &call in &route.calls {
-                let reply = replies.as_mut().map_err(|error| error.clone());
-                let reply = reply.and_then(|replies| replies.next().ok_or_else(garbled));
-                if let Some(result) = results.get_mut(call) {
-                    let confirmed = route.confirmed;
-                    *result =
-                        Some(reply.map(|(value, verdict)| Reply { value, verdict, confirmed }));
+            match replies {
+                Ok(replies) => {
+                    results.extend(replies.into_iter().map(|(call, reply)| (call, Ok(reply))))
+                }
+                Err(error) => {
+                    results.extend(route.calls.iter().map(|(_, call)| (call, Err(error.clone()))))
                 }
             }
         }
-        results.into_iter().map(|result| result.unwrap_or_else(unserved)).collect()
+        results
     }
 
     /// When to give up on one shard, so that the others' answers still come in time.
@@ -94,10 +97,10 @@ impl Client {
         slot: Slot,
         arguments: impl Fn(&mut Cmd) -> &mut Cmd + Sync,
     ) -> Result<T, StoreError> {
-        let arguments = &|_: usize, _: &Verdict, command: &mut Cmd| _ = arguments(command);
-        let mut results =
-            self.run(Calls { script, lane: Lane::Work, slots: &[slot], arguments }).await;
-        self.read(results.pop().ok_or_else(garbled)??.value)
+        let calls = [(slot, ())];
+        let results =
+            self.run(script, Lane::Work, &calls, &|call, _, (), _| _ = arguments(call)).await;
+        self.read(results.into_iter().next().ok_or_else(garbled)?.1?.value)
     }
 
     /// Reads a script's reply.
@@ -114,41 +117,49 @@ impl Client {
     }
 
     /// Sends a call again only if the server refused it before it wrote anything.
-    async fn run_on(
+    async fn run_on<'a, T: Sync>(
         &self,
-        node: &Node,
-        calls: &Calls<'_>,
-        positions: &[usize],
-    ) -> Result<Vec<(Value, Arc<Verdict>)>, StoreError> {
-        let mut verdict = self.verdict(node, calls.lane).await?;
-        let mut replies: Vec<_> = positions.iter().map(|_| (Value::Nil, verdict.clone())).collect();
-        let mut pending: Vec<_> = positions.iter().zip(&mut replies).collect();
-        let mut form = Form::default();
+        route: &Route<'a, T>,
+        script: &Script,
+        lane: Lane,
+        arguments: Arguments<'_, T>,
+    ) -> Result<Vec<(&'a T, Reply)>, StoreError> {
+        let Route { node, calls, confirmed } = route;
+        let mut verdict = self.verdict(node, lane).await?;
+        let (mut pending, mut replies, mut form) = (calls.clone(), Vec::new(), Form::default());
         for _ in 0..MAX_SENDS {
             let mut pipeline = redis::Pipeline::with_capacity(pending.len());
-            for (position, _) in &pending {
-                let mut command = calls.script.command(form);
-                (calls.arguments)(**position, &verdict, &mut command);
+            for (slot, call) in &pending {
+                let mut command = script.command(form);
+                arguments(&mut command, *slot, call, &verdict);
                 pipeline.add_command(command);
                 // The first call caches the script for the rest.
                 form.text = false;
             }
-            let values = node.send(calls.lane, &pipeline).await?;
-            for ((_, reply), value) in pending.iter_mut().zip(values) {
-                **reply = (value, verdict.clone());
+            let (values, mut stale) = (node.send(lane, &pipeline).await?, false);
+            for (call, value) in std::mem::take(&mut pending).into_iter().zip(values) {
+                match code(&value) {
+                    Some("NOSCRIPT") => form.text = true,
+                    Some("OOM") => form.memory_full = true,
+                    Some("STALE") => stale = true,
+                    _ => {
+                        let reply =
+                            Reply { value, verdict: verdict.clone(), confirmed: *confirmed };
+                        replies.push((&call.1, reply));
+                        continue;
+                    }
+                }
+                pending.push(call);
             }
-            pending
-                .retain(|(_, reply)| matches!(code(&reply.0), Some("NOSCRIPT" | "OOM" | "STALE")));
-            let any =
-                |wanted: &str| pending.iter().any(|(_, reply)| code(&reply.0) == Some(wanted));
             if pending.is_empty() {
-                break;
+                return Ok(replies);
             }
-            form = Form { text: any("NOSCRIPT"), memory_full: form.memory_full || any("OOM") };
-            if any("STALE") {
-                verdict = Box::pin(self.examine(node, calls.lane)).await?;
+            if stale {
+                verdict = Box::pin(self.examine(node, lane)).await?;
             }
         }
-        Ok(replies)
+        Err(StoreError::Unavailable(
+            "it keeps changing; does its address lead to several servers?".into(),
+        ))
     }
 }

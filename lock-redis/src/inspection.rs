@@ -4,13 +4,11 @@ use std::time::Duration;
 
 use lock_core::store::{Page, StoreError};
 use lock_core::{Entry, Mode, Queue, Token};
-use redis::{Cmd, Value};
+use redis::Value;
 
-use crate::client::{Calls, Client};
+use crate::client::Client;
 use crate::error::garbled;
-use crate::keys::Slot;
 use crate::node::Lane;
-use crate::recovery::Verdict;
 use crate::script::INSPECT;
 
 /// How many keys a page looks at. Its script then runs for a few milliseconds.
@@ -22,22 +20,16 @@ type Row = (Vec<u8>, String, i64, i64, i64, bool);
 impl Client {
     /// The queues of `names`, in any order.
     pub(crate) async fn queues(&self, names: &[&str]) -> Result<Vec<Queue>, StoreError> {
-        let name = |&position: &usize| names.get(position).copied();
-        let (slots, groups): (Vec<Slot>, Vec<Vec<&str>>) = (self.keys)
-            .by_slot(names.iter().copied())
-            .into_iter()
-            .map(|(slot, positions)| (slot, positions.iter().filter_map(name).collect()))
-            .unzip();
-        let arguments = &|group: usize, _: &Verdict, command: &mut Cmd| {
-            if let Some((&slot, names)) = slots.get(group).zip(groups.get(group)) {
-                command.arg(2 * names.len());
-                names.iter().for_each(|name| _ = command.arg(self.keys.lock(name)));
-                names.iter().for_each(|name| _ = command.arg(self.keys.queue(slot, name)));
-            }
-        };
-        let calls = Calls { script: &INSPECT, lane: Lane::Work, slots: &slots, arguments };
+        let calls = self.keys.by_slot(names.iter().map(|&name| (name, name)));
+        let replies = self
+            .run(&INSPECT, Lane::Work, &calls, &|call, slot, names, _| {
+                call.arg(2 * names.len());
+                names.iter().for_each(|name| _ = call.arg(self.keys.lock(name)));
+                names.iter().for_each(|name| _ = call.arg(self.keys.queue(slot, name)));
+            })
+            .await;
         let mut queues = Vec::with_capacity(names.len());
-        for (names, reply) in groups.iter().zip(self.run(calls).await) {
+        for (names, reply) in replies {
             for (name, rows) in names.iter().zip(self.read::<Vec<Vec<Value>>>(reply?.value)?) {
                 let mut queue = Queue { name: (*name).into(), holders: vec![], waiters: vec![] };
                 for row in rows {

@@ -74,14 +74,14 @@ impl Keys {
         if self.cluster { slot(&self.lock(name).0.concat()) } else { 0 }
     }
 
-    /// The positions of `names`, grouped by slot and in order within each group.
-    pub(crate) fn by_slot<'a>(
+    /// Groups items by the slot of their name, and keeps their order within each group.
+    pub(crate) fn by_slot<'a, T>(
         &self,
-        names: impl Iterator<Item = &'a str>,
-    ) -> Vec<(Slot, Vec<usize>)> {
-        let mut groups = BTreeMap::<Slot, Vec<usize>>::new();
-        for (position, name) in names.enumerate() {
-            groups.entry(self.slot(name)).or_default().push(position);
+        items: impl IntoIterator<Item = (&'a str, T)>,
+    ) -> Vec<(Slot, Vec<T>)> {
+        let mut groups = BTreeMap::<Slot, Vec<T>>::new();
+        for (name, item) in items {
+            groups.entry(self.slot(name)).or_default().push(item);
         }
         groups.into_iter().collect()
     }

@@ -75,8 +75,8 @@ impl Client {
             let known = latest.as_ref().filter(|verdict| verdict.home == home);
             let mut command = RECOVERY.command(form);
             command.arg(1).arg(self.keys.marker(home)).arg(self.settings.is_strict());
-            command.arg(known.map_or("", |verdict| &verdict.marker)).arg(millis(overlap));
             command.arg(self.keys.lock("")).arg(self.keys.channel(&self.id));
+            command.arg(known.map_or("", |verdict| &verdict.marker)).arg(millis(overlap));
             let reply = node.request(lane, command).await?;
             match code(&reply) {
                 Some("NOSCRIPT") if !form.text => form.text = true,

@@ -16,7 +16,7 @@ macro_rules! script {
 pub(crate) static BATCH: Script = script!("clock", "queue", "rules", "batch");
 pub(crate) static INSPECT: Script = script!("clock", "queue", "inspect");
 pub(crate) static MIGRATION: Script = script!("clock", "queue", "migration");
-pub(crate) static RECOVERY: Script = script!("clock", "recovery");
+pub(crate) static RECOVERY: Script = script!("rights", "clock", "recovery");
 pub(crate) static REVOKE: Script = script!("clock", "queue", "rules", "revoke");
 pub(crate) static STAMP: Script = script!("clock", "stamp");
 

@@ -60,11 +60,12 @@ impl DistributedLock for RedisStore {
     }
 
     async fn apply(&self, ops: &[Op]) -> Vec<Result<State, StoreError>> {
-        self.client.batch(Lane::Work, ops.iter().map(Request::of).collect(), &self.wakes).await
+        let requests = ops.iter().enumerate().map(Request::of).collect();
+        self.client.batch(Lane::Work, requests, &self.wakes).await
     }
 
     async fn renew(&self, claims: &[Claim]) -> Vec<Result<State, StoreError>> {
-        let requests = claims.iter().map(Request::renewal).collect();
+        let requests = claims.iter().enumerate().map(Request::renewal).collect();
         self.client.batch(Lane::Renewal, requests, &self.wakes).await
     }
 

@@ -3,27 +3,14 @@
 -- KEYS  the marker, which holds "<history> <born> <doubt>": the replication id that it was written
 --       under, when it was first written (in microseconds), and the latest time at which a grant
 --       may have been made that this server lacks
--- ARGV  the values named below. `known` is the marker as this client last saw it, and `overlap`
---       is how long an old primary may go on after its replica is promoted.
+-- ARGV  as for rights.lua; then this client's channel, the marker as it last saw it, and how long
+--       an old primary may go on after its replica is promoted
 --
 -- It answers { history, marker, doubt, now, evicting policy, may publish }.
 
-local strict, known, overlap, lock_key, channel = unpack(ARGV)
+local strict, _, channel, known, overlap = unpack(ARGV)
 local MARKER = '^(%x+) (%d+) (%d+)$'
 
--- Redis does not undo a script that meets a missing right half way, so ask first.
-local missing = {}
-local function need(command, ...)
-  if not redis.acl_check_cmd(command, ...) then table.insert(missing, '+' .. command) end
-end
-if not redis.acl_check_cmd('get', lock_key) and redis.acl_check_cmd('get', KEYS[1]) then
-  return redis.error_reply('NOPERM the user needs ~' .. lock_key .. '*')
-end
-for _, command in ipairs({ 'get', 'mget', 'del', 'exists', 'pexpiretime', 'hrandfield' }) do need(command, KEYS[1]) end
-for _, command in ipairs({ 'set', 'pexpireat', 'hget', 'hdel' }) do need(command, KEYS[1], '0') end
-need('hset', KEYS[1], '0', '0')
-if strict == '1' then need('info') end
-if missing[1] then return redis.error_reply('NOPERM the user needs ' .. table.concat(missing, ' ')) end
 local may_publish = redis.acl_check_cmd('publish', channel, '') and 1 or 0
 
 if strict ~= '1' then return { '', '', 0, now, '', may_publish } end

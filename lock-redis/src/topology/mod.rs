@@ -3,7 +3,7 @@
 mod cluster;
 mod sentinel;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -41,9 +41,10 @@ struct Map {
 }
 
 /// The calls that go to one server.
-pub(crate) struct Route {
+pub(crate) struct Route<'a, T> {
     pub node: Arc<Node>,
-    pub calls: Vec<usize>,
+    pub calls: Vec<&'a (Slot, T)>,
+    /// Under Sentinel, a moment at which the server was still the primary.
     pub confirmed: Option<Moment>,
 }
 
@@ -68,15 +69,17 @@ impl Topology {
         Self { settings, nodes, map, fetching, misrouted }
     }
 
-    /// Groups the positions in `slots` by server. A slot that no server has is left out.
-    pub(crate) async fn routes(&self, slots: &[Slot]) -> Result<Vec<Route>, StoreError> {
+    /// Groups calls by the server that has their slot.
+    pub(crate) async fn routes<'a, T>(
+        &self,
+        all: &'a [(Slot, T)],
+    ) -> Result<Vec<Route<'a, T>>, StoreError> {
         let map = self.map().await?;
-        let mut calls = BTreeMap::<&Address, Vec<usize>>::new();
-        for (position, &slot) in slots.iter().enumerate() {
-            match map.owner(slot) {
-                Some(owner) => calls.entry(owner).or_default().push(position),
-                None => self.misrouted.store(true, Relaxed),
-            }
+        let mut calls = BTreeMap::<&Address, Vec<_>>::new();
+        for call in all {
+            // Any node can say what is wrong with a slot that has no owner.
+            let owner = map.owner(call.0).or_else(|| map.owners().next()).ok_or_else(silent)?;
+            calls.entry(owner).or_default().push(call);
         }
         let confirmed = self.needs_confirming().then_some(map.asked);
         let route = |(owner, calls)| Route { node: self.node(owner), calls, confirmed };
@@ -86,7 +89,7 @@ impl Topology {
     /// Every primary, in an order that stays the same.
     pub(crate) async fn primaries(&self) -> Result<Vec<Arc<Node>>, StoreError> {
         let map = self.map().await?;
-        let owners: std::collections::BTreeSet<&Address> = map.owners().collect();
+        let owners: BTreeSet<&Address> = map.owners().collect();
         Ok(owners.into_iter().map(|owner| self.node(owner)).collect())
     }
 

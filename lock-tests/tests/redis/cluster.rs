@@ -1,0 +1,117 @@
+//! Slots, migration and failover in a Cluster.
+
+use lock_tests::Harness;
+use lock_tests::servers::Setup;
+use lock_tests::servers::redis::{Cluster, NODE_TIMEOUT, RIGHTS, cluster};
+
+use crate::*;
+
+/// For tests that disturb nobody.
+pub static CLUSTER: Shared<Cluster> = Shared::new(|| {
+    Box::pin(async {
+        let cluster = cluster().await;
+        futures_util::future::join_all(cluster.nodes.iter().map(|node| node.aged())).await;
+        cluster
+    })
+});
+
+#[tokio::test]
+async fn names_with_braces_queue_like_any_other() {
+    let setup = CLUSTER.get().await;
+    let locks = connect(&setup.url(), "prefix=braces").await;
+    for name in ["{", "}", "{}", "}{", "{}{a}", "a}b", "{a}", "{a}b", "{{a}}", "{a"] {
+        let guard = locks.lock(name).await.unwrap();
+        let waiter = tokio::spawn(locks.lock(name).into_future());
+        waiters(&locks, name, 1).await;
+        guard.release().await.unwrap();
+        soon(waiter).await.unwrap().unwrap().release().await.unwrap();
+    }
+    assert_eq!(setup.stored(locks.config()).await, 0);
+}
+
+#[tokio::test]
+async fn plain_url_for_a_cluster_node_is_refused() {
+    let setup = CLUSTER.get().await;
+    for node in &setup.nodes {
+        let error = try_connect(&node.url(), "").await.unwrap_err();
+        assert!(error.to_string().contains("redis+cluster://"), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn user_who_cannot_read_the_node_timeout_is_told_to_give_it() {
+    let setup = CLUSTER.get().await;
+    for node in &setup.nodes {
+        node.run(&format!(
+            "ACL SETUSER app on >pw ~acl:lock:* ~acl:fencelock:* {RIGHTS} +cluster|slots +asking"
+        ))
+        .await;
+    }
+    for (options, has_fix) in [("prefix=acl", true), ("prefix=acl&node_timeout=3s", false)] {
+        let locks = connect(&setup.url().replace("://", "://app:pw@"), options).await;
+        locks.lock_all(["a", "b", "c", "d"]).await.unwrap().release().await.unwrap();
+        let findings = locks.diagnose().await.unwrap();
+        let replication = findings.iter().find(|finding| finding.topic == "replication").unwrap();
+        assert_eq!(replication.fix.is_some(), has_fix, "{replication:?}");
+    }
+}
+
+#[tokio::test]
+async fn locks_stay_held_and_in_order_while_their_slots_migrate() {
+    let setup = cluster().await;
+    let (locks, rival) = (connect(&setup.url(), "").await, connect(&setup.url(), "").await);
+
+    // This migration stalls at each step for longer than a lease.
+    let (alone, brief) = (locks.lock("{m}a").await.unwrap(), locks.lock("{m}b").await.unwrap());
+    let (slot, from) = setup.locate("lock:{m}a").await;
+    let to = (from + 1) % 3;
+    setup.begin_migration(slot, from, to).await;
+    outlives_its_lease(&alone).await;
+    assert!(setup.move_keys(slot, from, to).await);
+    outlives_its_lease(&alone).await;
+    brief.release().await.unwrap();
+    assert!(matches!(rival.try_lock("{m}a").await, Err(Error::Unavailable { .. })));
+    setup.end_migration(slot, from, to).await;
+    assert!(rival.try_lock("{m}a").await.unwrap().is_none());
+    assert!(rival.try_lock("{m}b").await.unwrap().is_some());
+
+    let waiter = tokio::spawn(rival.lock("{m}a").into_future());
+    waiters(&locks, "{m}a", 1).await;
+    setup.begin_migration(slot, to, from).await;
+    setup.end_migration(slot, to, from).await;
+    outlives_its_lease(&alone).await;
+    let token = alone.token();
+    alone.release().await.unwrap();
+    assert!(soon(waiter).await.unwrap().unwrap().token() > token);
+}
+
+#[tokio::test]
+async fn promotion_pauses_its_shard_for_the_node_timeout_too_and_spares_the_others() {
+    let setup = cluster().await;
+    let locks = connect(&setup.url(), "").await;
+    let (_, shard) = setup.locate("lock:a").await;
+    assert_ne!(setup.locate("lock:c").await.1, shard);
+    let (old, spared) = (locks.lock("a").await.unwrap(), locks.lock("c").await.unwrap());
+    let (primary, replica) = setup.shard(shard).await;
+    primary.pause().await;
+    soon(old.lost()).await;
+    outlives_its_lease(&spared).await;
+
+    let promoted = || async { replica.info("role").await.filter(|role| role == "master") };
+    eventually("the others elect the replica", promoted).await;
+    let before = tokio::time::Instant::now();
+    // Under this prefix nobody has met the new primary yet.
+    succeed(&Locks::new(store(&setup.url(), "prefix=new")), "{lock:a}", &old).await;
+    assert!(before.elapsed() >= LEASE + NODE_TIMEOUT - Duration::from_millis(1));
+    let mut token = succeed(&locks, "a", &old).await;
+    assert!(spared.is_held());
+    primary.unpause().await;
+    setup.settled().await;
+
+    for fault in setup.faults() {
+        setup.strike(fault).await;
+        let guard = eventually(fault, || async { locks.try_lock("a").await.ok()? }).await;
+        assert!(guard.token() > token, "{fault}");
+        token = guard.token();
+    }
+}

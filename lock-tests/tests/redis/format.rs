@@ -1,0 +1,44 @@
+//! Format version 1, which a later release must be able to run beside.
+
+use crate::*;
+
+#[tokio::test]
+async fn keys_and_values_are_as_the_manual_says() {
+    let setup = SINGLE.get().await;
+    let (server, store) = (&setup.server, store(&setup.server.url(), "prefix=v1&label=a+b"));
+    let keys = async || {
+        let mut keys: Vec<String> = server.get("KEYS v1:*").await;
+        keys.sort();
+        keys.join(" ")
+    };
+    let [first, second] = [(); 2].map(|()| claim("{x}", Mode::Slots(1)));
+    let Ok(State::Held { token, .. }) = apply(&store, Op::Join(first.clone())).await else {
+        panic!()
+    };
+    assert_eq!(keys().await, "v1:fencelock:server v1:fencelock:ticket v1:lock:{x}");
+    let value: String = server.get("GET v1:lock:{x}").await;
+    let words: Vec<&str> = value.split(' ').collect();
+    assert_eq!(words[..4], [&first.id.to_string(), "1", "fencelock", &token.to_string()]);
+    assert_eq!((words[4].len(), words[5].len(), &words[6..]), (13, 32, &["a", "b"][..]));
+
+    apply(&store, Op::Join(second.clone())).await.unwrap();
+    assert_eq!(server.get::<String>("GET v1:lock:{x}").await, "fencelock queue");
+    let fields = async |field: &str| {
+        let script = "local t = {} \
+                      for k in pairs(cmsgpack.unpack(redis.call('HGET', KEYS[1], ARGV[1]))) do t[#t + 1] = k end \
+                      table.sort(t) return table.concat(t, ' ')";
+        let mut eval = redis::cmd("EVAL");
+        eval.arg(script).arg(1).arg("v1:fencelock:queue:{x}").arg(field);
+        eval.query_async::<String>(&mut server.admin().await.unwrap()).await.unwrap()
+    };
+    assert_eq!(fields("state").await, "due first held holders kept last slots waiter");
+    assert_eq!(
+        fields(&first.id.to_string()).await,
+        "behind client expiry granted id label mode ticket"
+    );
+    assert_eq!(fields(&second.id.to_string()).await, "ahead client expiry id label mode ticket");
+
+    store.stamp("{x}", LEASE * 100).await.unwrap();
+    store.apply(&[Op::Withdraw(first), Op::Withdraw(second)]).await;
+    assert_eq!(keys().await, "v1:fencelock:server v1:fencelock:stamp:{x} v1:fencelock:ticket");
+}

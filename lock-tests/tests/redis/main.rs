@@ -1,0 +1,107 @@
+//! The Redis backend, on real servers.
+#![cfg(feature = "servers")]
+
+mod access;
+mod cluster;
+mod data_loss;
+mod format;
+mod memory;
+mod neighbours;
+mod queue;
+mod sentinel;
+mod urls;
+
+use std::time::Duration;
+
+use lock_core::store::{Claim, ClaimId, Op, State, StoreError};
+use lock_core::{Config, DistributedLock, Error, Guard, Locks, Mode, Token};
+use lock_redis::RedisStore;
+use lock_tests::servers::redis::{Single, single};
+use lock_tests::servers::{PATIENCE, Proxy, Shared, eventually};
+
+const LEASE: Duration = Duration::from_secs(2);
+
+/// For tests that disturb nobody.
+static SINGLE: Shared<Single> = Shared::new(|| Box::pin(aged(single())));
+
+async fn aged(setup: impl Future<Output = Single>) -> Single {
+    let setup = setup.await;
+    setup.server.aged().await;
+    setup
+}
+
+/// `url` with these options, and unless they say otherwise with [`LEASE`].
+fn config(url: &str, options: &str) -> Config {
+    let lease = if options.contains("max_lease") { "" } else { "max_lease=2s" };
+    let joint = if url.contains('?') { '&' } else { '?' };
+    format!("{url}{joint}{lease}&{options}").parse().unwrap()
+}
+
+fn store(url: &str, options: &str) -> RedisStore {
+    RedisStore::new(config(url, options)).unwrap()
+}
+
+async fn try_connect(url: &str, options: &str) -> Result<Locks, Error> {
+    let locks = Locks::new(RedisStore::new(config(url, options))?);
+    locks.ready().await.map(|()| locks)
+}
+
+async fn connect(url: &str, options: &str) -> Locks {
+    try_connect(url, options).await.unwrap()
+}
+
+fn claim(name: &str, mode: Mode) -> Claim {
+    Claim { name: name.into(), id: ClaimId::random(), mode }
+}
+
+/// One operation, sent until it reaches the store.
+async fn apply(store: &RedisStore, op: Op) -> Result<State, StoreError> {
+    eventually("the store answers", || async {
+        let answer = store.apply(std::slice::from_ref(&op)).await.remove(0);
+        Some(answer).filter(|answer| !matches!(answer, Err(StoreError::Unavailable(_))))
+    })
+    .await
+}
+
+async fn soon<T>(future: impl IntoFuture<Output = T>) -> T {
+    tokio::time::timeout(PATIENCE, future).await.expect("waited in vain")
+}
+
+/// Waits until the lease that `guard` has now is over, and it is held on a later one.
+async fn outlives_its_lease(guard: &Guard) {
+    let first = guard.valid_until();
+    let renewed = || async {
+        assert!(guard.is_held(), "the lock was lost");
+        (guard.valid_until() > first + LEASE).then_some(())
+    };
+    eventually("the lock is renewed", renewed).await;
+}
+
+async fn waiters(locks: &Locks, name: &str, count: usize) {
+    let queued =
+        || async { (locks.inspect(name).await.ok()?.waiters.len() == count).then_some(()) };
+    eventually("the waiters are queued", queued).await;
+}
+
+/// Takes over `old`'s name on a store that has lost it, and checks exclusion and fencing.
+async fn succeed(locks: &Locks, name: &str, old: &Guard) -> Token {
+    let new =
+        eventually("the lock is granted", || async { locks.try_lock(name).await.ok()? }).await;
+    assert!(!old.is_held(), "two guards are held");
+    assert!(new.token() > old.token(), "the token fell");
+    new.token()
+}
+
+/// A holder that hears nothing more from the store, and so trusts its lease to the end.
+struct CutOff {
+    guard: Guard,
+    _proxy: Proxy,
+}
+
+async fn cut_off_holder(port: u16, name: &str, options: &str) -> CutOff {
+    let proxy = Proxy::start(port).await;
+    let locks = connect(&format!("redis://127.0.0.1:{}", proxy.port()), options).await;
+    let guard = locks.lock(name).await.unwrap();
+    proxy.hang();
+    CutOff { guard, _proxy: proxy }
+}
