@@ -170,12 +170,15 @@ async fn short_outage_loses_nothing(setup: &dyn Setup, take_down: fn(&Proxy)) {
         stage.until_waiting(waiters.len()).await;
     }
 
-    // The two outages meet the renewals at different points of their cycle.
+    // They begin two and a half renewals apart, so at least one of them meets a renewal.
     for _ in 0..2 {
         take_down(&stage.proxy);
         sleep(LONG_LEASE.mul_f64(0.3)).await;
         stage.proxy.heal();
-        assert!(timeout(LONG_LEASE.mul_f64(0.7), guard.lost()).await.is_err(), "the lock was lost");
+        assert!(
+            timeout(LONG_LEASE.mul_f64(0.53), guard.lost()).await.is_err(),
+            "the lock was lost"
+        );
     }
     let labels: Vec<String> =
         stage.queue().await.waiters.into_iter().map(|waiter| waiter.label).collect();
