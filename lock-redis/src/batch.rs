@@ -60,7 +60,7 @@ impl Client {
         let calls = self.keys.by_slot(requests.into_iter().map(|it| (&*it.claim.name, it)));
         let replies = self
             .run(&BATCH, lane, &calls, &|call, slot, requests, verdict| {
-                self.write_batch(call, slot, requests, verdict);
+                self.write_batch(call, slot, requests, verdict, sent);
             })
             .await;
 
@@ -93,7 +93,14 @@ impl Client {
         }
     }
 
-    fn write_batch(&self, command: &mut Cmd, slot: Slot, requests: &[Request], verdict: &Verdict) {
+    fn write_batch(
+        &self,
+        command: &mut Cmd,
+        slot: Slot,
+        requests: &[Request],
+        verdict: &Verdict,
+        sent: Moment,
+    ) {
         let (keys, config) = (&self.keys, &self.settings.config);
         let marker = (self.settings.kind != Kind::Cluster).then(|| keys.marker(slot));
         command.arg(2 * requests.len() + 1 + usize::from(marker.is_some()));
@@ -109,7 +116,7 @@ impl Client {
         let client = if verdict.may_publish { &self.id } else { MUTE };
         command.arg(kinds).arg(millis(config.lease())).arg(client).arg(config.label());
         command.arg(keys.channel("")).arg(&verdict.history).arg(&verdict.marker);
-        command.arg(verdict.resume).arg(verdict.unfit.is_some());
+        command.arg(verdict.resume).arg(verdict.unfit.is_some()).arg(verdict.given >= sent);
         for Request { claim: Claim { id, mode, .. }, .. } in requests {
             match mode {
                 Mode::Exclusive => command.write_arg_fmt(format_args!("{id} exclusive")),

@@ -24,10 +24,10 @@ pub(crate) struct Verdict {
     /// Why the server must not be given new claims at all.
     pub unfit: Option<StoreError>,
     pub may_publish: bool,
+    pub given: Moment,
     /// The slot of the marker.
     home: Slot,
     pause: Duration,
-    given: Moment,
 }
 
 impl Verdict {

@@ -7,23 +7,28 @@
 -- The two usual answers are bare numbers: a ticket for "held, with a whole lease", and 0 for
 -- "withdrawn". The others are { word, number, number }.
 
-local kinds, lease, client, label, channels, history, marker, resume, unfit = unpack(ARGV, 1, 9)
-local HEADER, count = 9, #kinds
+local kinds, lease, client, label, channels = unpack(ARGV, 1, 5)
+-- The verdict of recovery.lua, and whether it was given for this very batch.
+local history, marker, resume, unfit, fresh = unpack(ARGV, 6, 10)
+local HEADER, count = 10, #kinds
 local ticket_key, marker_key = KEYS[2 * count + 1], KEYS[2 * count + 2]
 local JOIN, TRY, RENEW, WITHDRAW = string.byte('jtrw', 1, 4)
 local WITHDRAWN, POLL = 0, -1
 
 local any_queue = call('EXISTS', unpack(KEYS, count + 1, 2 * count)) > 0
 
--- `resume` holds only for the server that recovery.lua saw. Releases that nobody waits for grant
--- nothing, so they are spared the check.
-if history ~= '' and (any_queue or string.find(kinds, '[^w]')) then
+local function verdict_holds()
   local info = call('INFO', 'replication')
-  if not string.find(info, 'role:master', 1, true)
-    or not string.find(info, 'master_replid:' .. history, 1, true)
-    or (marker_key and call('GET', marker_key) ~= marker) then
-    return redis.error_reply('STALE the server has changed since it was last examined')
-  end
+  if not string.find(info, 'role:master', 1, true) then return false end
+  if not string.find(info, 'master_replid:' .. history, 1, true) then return false end
+  if marker_key then return call('GET', marker_key) == marker end
+  -- A slot with no ticket key is new or was flushed, and only the marker can tell which.
+  return fresh == '1' or call('EXISTS', ticket_key) == 1
+end
+
+-- Releases that nobody waits for grant nothing, so they are spared the check.
+if history ~= '' and (any_queue or string.find(kinds, '[^w]')) and not verdict_holds() then
+  return redis.error_reply('STALE the server has changed since it was last examined')
 end
 
 local expiry = now + lease

@@ -86,6 +86,18 @@ async fn locks_stay_held_and_in_order_while_their_slots_migrate() {
 }
 
 #[tokio::test]
+async fn flush_under_a_connected_client_starts_the_pause() {
+    let setup = cluster().await;
+    let store = store(&setup.url(), "max_lease=5s");
+    let attempt = async || apply(&store, Op::Try(claim("a", Mode::Shared))).await;
+    eventually("it grants", || async { attempt().await.ok() }).await;
+    store.connect().await.unwrap();
+    setup.shard(setup.locate("lock:a").await.1).await.0.run("FLUSHALL").await;
+    let answer = attempt().await;
+    assert!(matches!(answer, Err(StoreError::Recovering(_))), "{answer:?}");
+}
+
+#[tokio::test]
 async fn promotion_pauses_its_shard_for_the_node_timeout_too_and_spares_the_others() {
     let setup = cluster().await;
     let locks = connect(&setup.url(), "").await;

@@ -3,6 +3,7 @@
 
 mod access;
 mod cluster;
+mod cost;
 mod data_loss;
 mod format;
 mod memory;
