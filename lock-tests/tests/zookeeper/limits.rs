@@ -72,7 +72,7 @@ async fn spent_sequence_numbers_are_an_error_until_the_queue_has_emptied() {
         |error: Error| matches!(error, Error::Full { cause, .. } if cause.contains("sequence"));
 
     let guard = locks.lock("worn").await.unwrap();
-    assert!(is_spent(locks.lock("worn").await.unwrap_err()));
+    assert!(is_spent(locks.lock("worn").timeout(PATIENCE).await.unwrap_err()));
     assert_eq!(locks.inspect("worn").await.unwrap().waiters, []);
     guard.release().await.unwrap();
     locks.lock("worn").await.unwrap().release().await.unwrap();
