@@ -36,7 +36,7 @@ impl Bare {
     /// One try, on the turn's first name. It has no shared modes, which harms only its speed.
     async fn try_once(&self, worker: usize, turn: &Turn) -> RedisResult<()> {
         let mut connection = self.connection().await?;
-        let (name, lease, id) = (turn.names[0], self.config.lease(), fastrand::u64(..));
+        let (name, lease, id) = (turn.names[0].as_str(), self.config.lease(), fastrand::u64(..));
         let key = format!("{}:lock:{name}", self.config.prefix());
         let sent = now();
         let mut set = cmd("SET");

@@ -1,6 +1,7 @@
 //! The history checker's workload: tasks that take locks in every way, until the cue.
 
 use std::collections::BTreeMap;
+use std::iter::repeat_n;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -14,7 +15,7 @@ use crate::{STEP, cued};
 
 /// One turn of a task.
 pub struct Turn {
-    pub names: Vec<&'static str>,
+    pub names: Vec<String>,
     pub access: Access,
     pub wait: Wait,
     asked: Duration,
@@ -39,6 +40,8 @@ pub trait Lock {
 #[derive(Clone, Copy)]
 enum Task {
     Mutexes,
+    /// Mutexes that are often free, so that queues come and go and batches have many names.
+    Rows,
     Pages,
     Pool,
     Slow(&'static str),
@@ -46,16 +49,9 @@ enum Task {
 
 pub async fn contend(lock: &impl Lock, worker: usize, seed: u64) {
     let mut rng = Rng::with_seed(seed);
-    let brisk = [
-        Task::Mutexes,
-        Task::Mutexes,
-        Task::Mutexes,
-        Task::Pages,
-        Task::Pages,
-        Task::Pool,
-        Task::Pool,
-    ];
-    let tasks = brisk.into_iter().chain(SLOW.map(Task::Slow)).map(|task| {
+    let mix = [(Task::Mutexes, 2), (Task::Rows, 6), (Task::Pages, 2), (Task::Pool, 2)];
+    let brisk = mix.into_iter().flat_map(|(task, count)| repeat_n(task, count));
+    let tasks = brisk.chain(SLOW.map(Task::Slow)).map(|task| {
         let mut rng = rng.fork();
         async move {
             while !cued() {
@@ -74,12 +70,14 @@ pub async fn contend(lock: &impl Lock, worker: usize, seed: u64) {
 impl Task {
     fn turn(self, rng: &mut Rng) -> Turn {
         let [mutexes @ .., pages, pool] = BRISK;
+        let row = format!("row-{}", rng.u8(..40));
         let (names, access, longest) = match self {
             Self::Mutexes => {
                 // Several names come in any order, and may repeat.
                 let count = if rng.u8(..4) == 0 { 3 } else { 1 };
                 ((0..count).filter_map(|_| rng.choice(mutexes)).collect(), Access::Exclusive, 3)
             }
+            Self::Rows => (vec![row.as_str()], Access::Exclusive, 3),
             Self::Pages if rng.u8(..4) == 0 => (vec![pages], Access::Exclusive, 3),
             Self::Pages => (vec![pages], Access::Shared, 15),
             Self::Pool => (vec![pool], Access::Slots(3), 30),
@@ -91,6 +89,7 @@ impl Task {
             _ => Wait::Forever,
         };
         let hold = Duration::from_millis(rng.u64(..longest));
+        let names = names.into_iter().map(String::from).collect();
         Turn { names, access, wait, asked: now(), hold, releases: rng.bool() }
     }
 }
@@ -145,8 +144,11 @@ impl Lock for Locks {
                 Err(_) => return Ok(()),
             },
         };
-        let token = |&name| (name, guard.token_of(name).expect("a token per name").into());
-        work(worker, turn, turn.names.iter().map(token).collect(), || guard.is_held()).await;
+        let token = |name| (name, guard.token_of(name).expect("a token per name").into());
+        work(worker, turn, turn.names.iter().map(String::as_str).map(token).collect(), || {
+            guard.is_held()
+        })
+        .await;
         if turn.releases { guard.release().await } else { Ok(()) }
     }
 }

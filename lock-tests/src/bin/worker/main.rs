@@ -13,7 +13,7 @@ use std::time::Duration;
 use lock_tests::worker::Report;
 
 /// How often a holder checks its guard.
-const STEP: Duration = Duration::from_millis(10);
+const STEP: Duration = Duration::from_millis(20);
 
 static CUED: AtomicBool = AtomicBool::new(false);
 
