@@ -67,3 +67,15 @@ async fn killed_test_process_leaves_no_container() {
     victim.wait().unwrap();
     eventually("the container is gone", || async { (count() == 0).then_some(()) }).await;
 }
+
+#[test]
+fn free_port_can_be_bound_while_other_threads_start_processes() {
+    let starter = std::thread::spawn(|| {
+        (0..100).for_each(|_| assert!(Command::new("true").status().unwrap().success()));
+    });
+    // Each port keeps a file descriptor, of which a process may have as few as 1,024.
+    for _ in 0..500 {
+        std::net::TcpListener::bind(("127.0.0.1", free_port())).unwrap();
+    }
+    starter.join().unwrap();
+}

@@ -1,6 +1,6 @@
 //! What belongs to this test process, and goes when it ends in any way.
 
-use std::net::{Ipv4Addr, TcpListener, UdpSocket};
+use std::net::{Ipv4Addr, UdpSocket};
 use std::os::unix::process::CommandExt;
 use std::panic::resume_unwind;
 use std::path::PathBuf;
@@ -8,6 +8,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
 
 use tempfile::TempDir;
+use tokio::net::TcpSocket;
 use tokio::runtime::{Builder, Runtime};
 
 /// Waits for the end of its input, which only this process holds open. The second sweep finds a
@@ -73,7 +74,10 @@ pub fn scratch() -> TempDir {
 pub fn free_port() -> u16 {
     let reserve = |port| {
         let reservation = UdpSocket::bind((Ipv4Addr::LOCALHOST, port)).ok()?;
-        TcpListener::bind((Ipv4Addr::LOCALHOST, port)).ok()?;
+        // It must not listen: a child that another thread is starting keeps it open for a moment.
+        let probe = TcpSocket::new_v4().ok()?;
+        probe.set_reuseaddr(true).ok()?;
+        probe.bind((Ipv4Addr::LOCALHOST, port).into()).ok()?;
         std::mem::forget(reservation);
         Some(port)
     };
