@@ -1,6 +1,19 @@
-# What scripts/test and scripts/soak share. They source it.
+# What the scripts share. They source it.
 
 cd "$(dirname "$0")/.." || exit
+
+as_root() { if ((EUID == 0)); then "$@"; else sudo "$@"; fi; }
+
+# need COMMAND PACKAGE...: installs Debian's or Ubuntu's packages if the command is missing.
+need() {
+    command -v "$1" >/dev/null && return
+    echo "Installing ${*:2}" >&2
+    # The update fails if any one source is out of reach, which need not matter.
+    as_root apt-get update -qq >/dev/null || true
+    as_root apt-get install -qqy "${@:2}" >/dev/null && return
+    echo "$0: $1 is missing, and could not be installed: install it, and run this again" >&2
+    return 1
+}
 
 # images BACKEND: gets the images of one backend ready.
 images() {
@@ -13,9 +26,13 @@ images() {
 
 has_docker() { docker info >/dev/null 2>&1; }
 
-# Each test process has its containers removed shortly after it ends. This waits for that, and
-# helps. The label keeps it off the containers of other runs.
-export FENCELOCK_TEST_RUN=$$-$RANDOM
+# Each test process has its containers removed shortly after it ends. This has the script see to
+# it before it exits. The label keeps it off the containers of other runs.
+sweep_on_exit() {
+    export FENCELOCK_TEST_RUN=$$-$RANDOM
+    trap sweep EXIT
+}
+
 sweep() {
     local left
     for _ in {1..20}; do
@@ -25,4 +42,3 @@ sweep() {
     done
     echo "$0: could not remove the containers $left" >&2
 }
-trap sweep EXIT
