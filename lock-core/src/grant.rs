@@ -45,7 +45,12 @@ impl Grant {
     /// When the claim is to be withdrawn even if its guard lives on.
     pub(crate) fn end(&self) -> Option<Moment> {
         let (trust, _) = self.trust();
-        if trust.loss.is_some() { Some(trust.deadline) } else { trust.limit }
+        match trust.loss {
+            None => trust.limit,
+            // Its guard's own withdrawal is on the way, and wants the store's answer.
+            Some(Loss::Released) => None,
+            Some(_) => Some(trust.deadline),
+        }
     }
 
     pub(crate) fn error(&self, cause: Loss) -> Error {
