@@ -1,0 +1,153 @@
+//! A backend with a line to its store that a case can break.
+
+use std::future::pending;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use lock_core::store::{Claim, Op, Page, State, StoreError, Target, Wake};
+use lock_core::{Config, DistributedLock, Queue};
+use tokio::sync::watch;
+
+/// The state of the line.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Line {
+    /// All is well.
+    Up,
+    /// Requests go through, and hints are lost.
+    Deaf,
+    /// Every request fails.
+    Down,
+    /// Every request hangs. To the store, the client has crashed.
+    Hung,
+}
+
+/// Wraps a backend, so that faults need nothing from its author.
+pub struct Link {
+    store: Arc<dyn DistributedLock>,
+    line: watch::Sender<Line>,
+    /// How many of the next batches take effect and lose their reply.
+    pub replies_to_lose: AtomicUsize,
+    /// How many of the next batches fail without effect. They are kept for [`Self::deliver_late`].
+    pub batches_to_delay: AtomicUsize,
+    /// How many of the next renewals fail.
+    pub renewals_to_fail: AtomicUsize,
+    /// How many claims the backend has named in hints.
+    pub woken: AtomicUsize,
+    delayed: Mutex<Vec<Op>>,
+}
+
+fn take(count: &AtomicUsize) -> bool {
+    count.fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1)).is_ok()
+}
+
+fn failure() -> StoreError {
+    StoreError::Unavailable("the test broke the line".into())
+}
+
+impl Link {
+    pub(super) fn new(store: Arc<dyn DistributedLock>) -> Self {
+        Self {
+            store,
+            line: watch::Sender::new(Line::Up),
+            replies_to_lose: AtomicUsize::new(0),
+            batches_to_delay: AtomicUsize::new(0),
+            renewals_to_fail: AtomicUsize::new(0),
+            woken: AtomicUsize::new(0),
+            delayed: Mutex::default(),
+        }
+    }
+
+    /// Breaks or mends the line.
+    pub fn set(&self, line: Line) {
+        self.line.send_replace(line);
+    }
+
+    /// Sends what was delayed, and says how many requests that was.
+    pub async fn deliver_late(&self) -> usize {
+        let ops = std::mem::take(&mut *self.delayed.lock().unwrap());
+        self.store.apply(&ops).await.iter().flatten().count()
+    }
+
+    async fn pass(&self) -> Result<(), StoreError> {
+        let line = *self.line.borrow();
+        match line {
+            Line::Up | Line::Deaf => Ok(()),
+            Line::Down => Err(failure()),
+            Line::Hung => pending().await,
+        }
+    }
+}
+
+#[async_trait]
+impl DistributedLock for Link {
+    fn config(&self) -> &Config {
+        self.store.config()
+    }
+
+    async fn connect(&self) -> Result<(), StoreError> {
+        self.pass().await?;
+        self.store.connect().await
+    }
+
+    async fn apply(&self, ops: &[Op]) -> Vec<Result<State, StoreError>> {
+        if take(&self.batches_to_delay) {
+            self.delayed.lock().unwrap().extend_from_slice(ops);
+        } else if self.pass().await.is_ok() {
+            let results = self.store.apply(ops).await;
+            if !take(&self.replies_to_lose) {
+                return results;
+            }
+        }
+        vec![Err(failure()); ops.len()]
+    }
+
+    async fn renew(&self, claims: &[Claim]) -> Vec<Result<State, StoreError>> {
+        if take(&self.renewals_to_fail) || self.pass().await.is_err() {
+            return vec![Err(failure()); claims.len()];
+        }
+        self.store.renew(claims).await
+    }
+
+    async fn changed(&self) -> Wake {
+        loop {
+            let wake = self.store.changed().await;
+            if let Wake::Claims(ids) = &wake {
+                self.woken.fetch_add(ids.len(), SeqCst);
+            }
+            if *self.line.borrow() == Line::Up {
+                return wake;
+            }
+        }
+    }
+
+    async fn inspect(&self, name: &str) -> Result<Queue, StoreError> {
+        self.pass().await?;
+        self.store.inspect(name).await
+    }
+
+    async fn list(&self, prefix: &str, cursor: Option<&str>) -> Result<Page, StoreError> {
+        self.pass().await?;
+        self.store.list(prefix, cursor).await
+    }
+
+    async fn revoke(&self, name: &str, target: Target) -> Result<bool, StoreError> {
+        self.pass().await?;
+        self.store.revoke(name, target).await
+    }
+
+    async fn stamp(&self, name: &str, keep: Duration) -> Result<(), StoreError> {
+        self.pass().await?;
+        self.store.stamp(name, keep).await
+    }
+
+    async fn stamped(&self, name: &str) -> Result<Option<Duration>, StoreError> {
+        self.pass().await?;
+        self.store.stamped(name).await
+    }
+
+    async fn close(&self) {
+        self.store.close().await;
+    }
+}
