@@ -1,14 +1,14 @@
 //! The conformance suite for fencelock backends.
 
 mod harness;
-mod memory;
 #[cfg(feature = "servers")]
 pub mod history;
+mod memory;
 #[cfg(feature = "servers")]
 pub mod servers;
+pub mod suite;
 #[cfg(feature = "servers")]
 pub mod worker;
-pub mod suite;
 
 pub use harness::Harness;
 pub use memory::Memory;

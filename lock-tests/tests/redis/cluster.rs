@@ -7,13 +7,17 @@ use lock_tests::servers::redis::{Cluster, NODE_TIMEOUT, RIGHTS, cluster};
 use crate::*;
 
 /// For tests that disturb nobody.
-pub static CLUSTER: Shared<Cluster> = Shared::new(|| {
+static CLUSTER: Shared<Cluster> = Shared::new(|| {
     Box::pin(async {
         let cluster = cluster().await;
         futures_util::future::join_all(cluster.nodes.iter().map(|node| node.aged())).await;
         cluster
     })
 });
+
+mod conformance {
+    lock_tests::conformance!(super::CLUSTER.get().await);
+}
 
 #[tokio::test]
 async fn names_with_braces_queue_like_any_other() {

@@ -25,6 +25,40 @@ const LEASE: Duration = Duration::from_secs(2);
 /// For tests that disturb nobody.
 static SINGLE: Shared<Single> = Shared::new(|| Box::pin(aged(single())));
 
+mod plain {
+    use std::sync::Arc;
+
+    use lock_tests::Harness;
+    use lock_tests::servers::redis::Existing;
+
+    async fn harness() -> Arc<dyn Harness> {
+        match std::env::var("FENCELOCK_TEST_REDIS_URL") {
+            Ok(url) if !url.is_empty() => Arc::new(Existing { url }),
+            _ => crate::SINGLE.get().await,
+        }
+    }
+
+    lock_tests::conformance!(harness().await);
+}
+
+mod secured {
+    use lock_tests::servers::redis::secured;
+
+    use crate::*;
+
+    static SETUP: Shared<Single> = Shared::new(|| Box::pin(aged(secured())));
+    lock_tests::conformance!(SETUP.get().await);
+}
+
+mod without_pubsub {
+    use lock_tests::servers::redis::without_pubsub;
+
+    use crate::*;
+
+    static SETUP: Shared<Single> = Shared::new(|| Box::pin(aged(without_pubsub())));
+    lock_tests::conformance!(SETUP.get().await);
+}
+
 async fn aged(setup: impl Future<Output = Single>) -> Single {
     let setup = setup.await;
     setup.server.aged().await;

@@ -9,6 +9,21 @@ use crate::*;
 /// Longer than a failover takes.
 const LONG: &str = "max_lease=10s";
 
+mod conformance {
+    use lock_tests::servers::redis::Sentinels;
+
+    use super::*;
+
+    static SETUP: Shared<Sentinels> = Shared::new(|| {
+        Box::pin(async {
+            let setup = replicated().await;
+            setup.primary().await.aged().await;
+            setup
+        })
+    });
+    lock_tests::conformance!(SETUP.get().await);
+}
+
 #[tokio::test]
 async fn old_primary_that_stays_up_cannot_keep_a_holder_alive() {
     let setup = replicated().await;
