@@ -16,7 +16,15 @@ pub async fn loss_is_told_before_the_next_grant(case: &Case) {
     // It stays lost when its line comes back, and its release does not touch the new holder.
     a.link.set(Line::Up);
     assert_eq!(loss(stale.release().await), Loss::Expired);
-    assert!(a.is_busy("x").await);
+    // Its withdrawal may have left while the line hung, and calls on the name wait behind that.
+    until("the store answers again", async || match a.try_lock("x").await {
+        Err(lock_core::Error::Unavailable { .. }) => false,
+        answer => {
+            assert!(answer.unwrap().is_none(), "the new holder was released");
+            true
+        }
+    })
+    .await;
     next.release().await.unwrap();
 }
 
