@@ -27,4 +27,6 @@ mod waiters;
 mod waves;
 
 pub use fence::{FenceError, create_fence_table, fence};
+/// The driver, in the version whose transactions [`fence`] takes.
+pub use sqlx;
 pub use store::MySqlStore;

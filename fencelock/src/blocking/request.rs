@@ -1,0 +1,156 @@
+//! Blocking requests and guards.
+
+use std::future::ready;
+use std::ops::Deref;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use super::{Locks, wait};
+use crate::{Error, Form, Held, Run, Try, Wait};
+
+/// How often a candidate looks at its shutdown flag.
+const SHUTDOWN_POLL: Duration = Duration::from_millis(50);
+
+/// Blocking [`Request`](crate::Request). End it with `acquire` where the async one is awaited.
+#[derive(Debug)]
+#[must_use = "a request does nothing until it is acquired or run"]
+pub struct Request<F = Wait> {
+    request: crate::Request<F>,
+    locks: Locks,
+}
+
+/// Blocking [`Cooldown`](crate::Cooldown).
+#[derive(Debug)]
+#[must_use = "a request does nothing until it is run"]
+pub struct Cooldown<F = Wait> {
+    cooldown: crate::Cooldown<F>,
+    _locks: Locks,
+}
+
+/// Blocking [`Guard`](crate::Guard). It has the methods of [`Held`].
+#[derive(Debug)]
+#[must_use = "dropping a guard releases the lock"]
+pub struct Guard {
+    guard: crate::Guard,
+    _locks: Locks,
+}
+
+impl Request<Wait> {
+    /// Waits for the lock.
+    pub fn acquire(self) -> Result<Guard, Error> {
+        Ok(Guard { guard: wait(self.request)?, _locks: self.locks })
+    }
+}
+
+impl Request<Try> {
+    /// Takes the lock, or gives `None` if it is busy.
+    pub fn acquire(self) -> Result<Option<Guard>, Error> {
+        Ok(wait(self.request)?.map(|guard| Guard { guard, _locks: self.locks }))
+    }
+}
+
+impl<F: Form> Request<F> {
+    pub(super) fn new(request: crate::Request<F>, locks: &Locks) -> Self {
+        Self { request, locks: locks.clone() }
+    }
+
+    /// See [`Request::timeout`](crate::Request::timeout).
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { request: self.request.timeout(timeout), ..self }
+    }
+
+    /// See [`Request::shared`](crate::Request::shared).
+    pub fn shared(self) -> Self {
+        Self { request: self.request.shared(), ..self }
+    }
+
+    /// See [`Request::slots`](crate::Request::slots).
+    pub fn slots(self, slots: u32) -> Self {
+        Self { request: self.request.slots(slots), ..self }
+    }
+
+    /// See [`Request::max_hold`](crate::Request::max_hold).
+    pub fn max_hold(self, limit: Duration) -> Self {
+        Self { request: self.request.max_hold(limit), ..self }
+    }
+
+    /// See [`Request::takeover_after`](crate::Request::takeover_after).
+    pub fn takeover_after(self, age: Duration) -> Self {
+        Self { request: self.request.takeover_after(age), ..self }
+    }
+
+    /// See [`Request::cooldown`](crate::Request::cooldown).
+    pub fn cooldown(self, period: Duration) -> Cooldown<F> {
+        Cooldown { cooldown: self.request.cooldown(period), _locks: self.locks }
+    }
+
+    /// Runs `work` under the lock. If the lock was lost meanwhile, the result is [`Error::Lost`].
+    pub fn run<T, E: From<Error>>(
+        self,
+        work: impl FnOnce(Held) -> Result<T, E>,
+    ) -> Result<F::Output<T>, E> {
+        wait(self.request.run(|held| ready(work(held))))
+    }
+
+    /// See [`Request::single_flight`](crate::Request::single_flight).
+    pub fn single_flight<T, E: From<Error>>(
+        self,
+        mut look: impl FnMut() -> Result<Option<T>, E>,
+        load: impl FnOnce(Held) -> Result<T, E>,
+    ) -> Result<F::Output<T>, E> {
+        wait(self.request.single_flight(|| ready(look()), |held| ready(load(held))))
+    }
+
+    /// See [`Request::lead`](crate::Request::lead).
+    ///
+    /// The work should return once `shutdown` is set, or once its lock is no longer held. In the
+    /// second case the campaign starts again.
+    pub fn lead<T, E: From<Error>>(
+        self,
+        shutdown: &AtomicBool,
+        mut work: impl FnMut(Held) -> Result<T, E>,
+    ) -> Result<Option<T>, E> {
+        let shutdown = async {
+            while !shutdown.load(Ordering::Acquire) {
+                tokio::time::sleep(SHUTDOWN_POLL).await;
+            }
+        };
+        wait(self.request.lead(shutdown, |term| ready(work(Held::clone(&term)))))
+    }
+}
+
+impl<F: Form> Cooldown<F> {
+    /// Like [`Request::run`], unless a run succeeded recently.
+    pub fn run<T, E: From<Error>>(
+        self,
+        work: impl FnOnce(Held) -> Result<T, E>,
+    ) -> Result<F::Output<Run<T>>, E> {
+        wait(self.cooldown.run(|held| ready(work(held))))
+    }
+}
+
+impl Guard {
+    /// A view for other threads to keep.
+    pub fn held(&self) -> Held {
+        self.guard.held()
+    }
+
+    /// Waits until the lock can no longer be trusted, and says why.
+    pub fn lost(&self) -> Error {
+        let Err(lost) = wait(async { Err::<std::convert::Infallible, _>(self.guard.lost().await) });
+        lost
+    }
+
+    /// See [`Guard::release`](crate::Guard::release).
+    pub fn release(self) -> Result<(), Error> {
+        wait(self.guard.release())
+    }
+}
+
+impl Deref for Guard {
+    type Target = Held;
+
+    fn deref(&self) -> &Held {
+        &self.guard
+    }
+}

@@ -1,0 +1,57 @@
+//! Picking a backend by its URL.
+
+use fencelock::{Error, connect, connect_lazy};
+
+const BACKENDS: [(&str, &str, bool); 3] = [
+    ("redis", "REDIS://app:hunter2@127.0.0.1:1", cfg!(feature = "redis")),
+    ("zookeeper", "zk://app:hunter2@127.0.0.1:1", cfg!(feature = "zookeeper")),
+    ("mysql", "mariadb://app:hunter2@127.0.0.1:1/shop", cfg!(feature = "mysql")),
+];
+
+#[tokio::test]
+async fn closed_port_or_missing_feature_is_named() {
+    for (feature, url, enabled) in BACKENDS {
+        let error = connect(url).await.unwrap_err();
+        match &error {
+            Error::Unavailable { store, .. } if enabled => assert!(store.contains("127.0.0.1:1")),
+            Error::Config(text) if !enabled => {
+                assert!(text.contains(&format!("feature \"{feature}\"")))
+            }
+            other => panic!("{other:?}"),
+        }
+        assert!(!format!("{error} {error:?}").contains("hunter2"));
+    }
+}
+
+#[tokio::test]
+async fn lazy_client_starts_while_the_store_is_down() {
+    for (_, url, enabled) in BACKENDS {
+        assert_eq!(connect_lazy(url).is_ok(), enabled);
+        let Ok(locks) = connect_lazy(url) else { continue };
+        assert!(matches!(locks.try_lock("x").await, Err(Error::Unavailable { .. })));
+        assert!(!format!("{locks:?}").contains("hunter2"));
+    }
+}
+
+#[test]
+fn unknown_scheme_or_option_is_named() {
+    assert!(
+        connect_lazy("etcd://127.0.0.1:1")
+            .unwrap_err()
+            .to_string()
+            .contains("unknown scheme etcd://")
+    );
+    let urls = BACKENDS.into_iter().filter_map(|(_, url, enabled)| enabled.then_some(url));
+    for url in urls.chain(["memory://"]) {
+        assert!(
+            connect_lazy(format!("{url}?leese=5s")).unwrap_err().to_string().contains("\"leese\"")
+        );
+    }
+}
+
+#[tokio::test]
+async fn each_memory_url_is_a_private_store() {
+    let (a, b) = (connect("memory://").await.unwrap(), connect(" Memory:///\n").await.unwrap());
+    let _held = a.lock("x").await.unwrap();
+    assert!(b.try_lock("x").await.unwrap().is_some());
+}
