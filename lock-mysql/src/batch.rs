@@ -61,7 +61,8 @@ impl<'a> Batch<'a> {
     /// The answers so far, and the error of `outcome` for the rest.
     pub(crate) fn finish(self, outcome: Result<(), Failure>) -> Vec<Answer> {
         let error = outcome.err().map(StoreError::from);
-        let error = || error.clone().unwrap_or(StoreError::Unavailable("no answer in time".into()));
+        let error =
+            || error.clone().unwrap_or(StoreError::Unavailable("it did not answer in time".into()));
         self.answers.into_iter().map(|answer| answer.unwrap_or_else(|| Err(error()))).collect()
     }
 

@@ -81,27 +81,20 @@ pub(crate) async fn enter(
     config: &Config,
     known: Option<i64>,
 ) -> Result<Epoch, Failure> {
-    let uptime = greet(session, config).await?;
-    let booted = Moment::now() + config.max_lease().saturating_sub(uptime);
-    let marker = establish(session, known).await?;
-    let pause = config.max_lease().saturating_sub(marker.age);
-    let opens = match config.safety() {
-        Safety::Strict if marker.after_loss => booted.max(Moment::now() + pause),
-        Safety::Strict => booted,
-        Safety::Relaxed => Moment::now(),
-    };
-    Ok(Epoch { since: marker.since, opens })
-}
-
-/// Applies the settings, refuses a replica, and gives the least that the uptime can be.
-async fn greet(session: &mut Session, config: &Config) -> Result<Duration, Failure> {
-    let sql = format!(
+    let greeting = format!(
         "{}; SELECT {WRITABLE}, @@log_bin AND @@binlog_format = 'STATEMENT'; \
          SHOW GLOBAL STATUS LIKE 'Uptime'",
         settings(config)
     );
-    let mut replies = session.request(&sql).await?;
-    let (uptime, server) = (replies.pop().unwrap_or_default(), replies.pop().unwrap_or_default());
+    // Where all is well, this is the only round trip after the login.
+    let everything = format!("{greeting}; {}; {}", Marker::query(), schema::survey());
+    let replies = match session.request(&everything).await {
+        Err(failure) if failure.is_missing_table() => session.request(&greeting).await?,
+        other => other?,
+    };
+    let [_variables, _isolation, server, uptime, tables @ ..] = replies.as_slice() else {
+        return Err(Failure::unavailable("the server did not answer every statement"));
+    };
     if !server.value::<bool>(0)? {
         return Err(Failure::unavailable(READ_ONLY));
     }
@@ -110,7 +103,24 @@ async fn greet(session: &mut Session, config: &Config) -> Result<Duration, Failu
         session.query("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ").await?;
     }
     // It is a difference of whole seconds, so it can be almost one too high.
-    Ok(Duration::from_secs(uptime.value::<u64>(1)?.saturating_sub(1)))
+    let uptime = Duration::from_secs(uptime.value::<u64>(1)?.saturating_sub(1));
+    let booted = Moment::now() + config.max_lease().saturating_sub(uptime);
+
+    let found = match tables {
+        [marker, survey @ ..] if schema::shows_whole(survey)? => Marker::parse(marker).ok(),
+        _ => None,
+    };
+    let marker = match found.filter(|marker| marker.follows(known)) {
+        Some(marker) => marker,
+        None => establish(session, known).await?,
+    };
+    let pause = config.max_lease().saturating_sub(marker.age);
+    let opens = match config.safety() {
+        Safety::Strict if marker.after_loss => booted.max(Moment::now() + pause),
+        Safety::Strict => booted,
+        Safety::Relaxed => Moment::now(),
+    };
+    Ok(Epoch { since: marker.since, opens })
 }
 
 async fn establish(session: &mut Session, known: Option<i64>) -> Result<Marker, Failure> {

@@ -3,18 +3,26 @@
 //! sqlx's pool pings twice for each use, and takes back a connection whose call was dropped. This
 //! one needs no limit and no queue, as the keeper bounds the calls that run at once.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use lock_core::Config;
 use lock_core::store::Moment;
+use tokio::sync::oneshot;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
 
 use crate::failure::Failure;
 use crate::marker::{self, Epoch};
 use crate::session::{Reply, Session, patience};
 
+/// How long a connection may take to open.
+const OPENING: Duration = Duration::from_secs(5);
+
 pub(crate) struct Pool {
     pub config: Config,
-    state: Mutex<State>,
+    state: Arc<Mutex<State>>,
+    openings: Mutex<JoinSet<()>>,
 }
 
 #[derive(Default)]
@@ -33,14 +41,14 @@ pub(crate) struct Link<'a> {
 
 impl Pool {
     pub(crate) fn new(config: Config) -> Self {
-        Self { config, state: Mutex::default() }
+        Self { config, state: Arc::default(), openings: Mutex::default() }
     }
 
     pub(crate) async fn link(&self) -> Result<Link<'_>, Failure> {
         let idle = self.state().idle.pop();
         let (session, epoch) = match idle.filter(|(session, _)| !self.is_stale(session)) {
             Some(idle) => idle,
-            None => Box::pin(self.open()).await?,
+            None => self.open().await?,
         };
         Ok(Link { pool: self, session: Some(session), epoch })
     }
@@ -65,8 +73,13 @@ impl Pool {
         self.close_if(|session| self.is_stale(session)).await;
     }
 
-    pub(crate) async fn close(&self) {
+    pub(crate) async fn close_idle(&self) {
         self.close_if(|_| true).await;
+    }
+
+    pub(crate) async fn close(&self) {
+        lock(&self.openings).abort_all();
+        self.close_idle().await;
     }
 
     async fn close_if(&self, is_due: impl Fn(&Session) -> bool) {
@@ -77,12 +90,23 @@ impl Pool {
         }
     }
 
+    /// A login takes several round trips, which can be longer than a renewal may wait. So it goes
+    /// on if its caller gives up, and serves the next one.
     async fn open(&self) -> Result<(Session, Epoch), Failure> {
-        let known = self.state().known;
-        let mut session = Session::open(&self.config).await?;
-        let epoch = marker::enter(&mut session, &self.config, known).await?;
-        self.state().known = Some(epoch.since);
-        Ok((session, epoch))
+        let (caller, opened) = oneshot::channel();
+        let (config, state) = (self.config.clone(), self.state.clone());
+        let opening = async move {
+            let Ok(result) = timeout(OPENING, open(&config, &state)).await else { return };
+            if let Err(Ok(unwanted)) = caller.send(result) {
+                lock(&state).idle.push(unwanted);
+            }
+        };
+        {
+            let mut openings = lock(&self.openings);
+            while openings.try_join_next().is_some() {}
+            openings.spawn(opening);
+        }
+        opened.await.unwrap_or_else(|_| Err(Failure::unavailable("the login did not finish")))
     }
 
     fn is_stale(&self, session: &Session) -> bool {
@@ -90,8 +114,20 @@ impl Pool {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
+}
+
+async fn open(config: &Config, state: &Mutex<State>) -> Result<(Session, Epoch), Failure> {
+    let known = lock(state).known;
+    let mut session = Session::open(config).await?;
+    let epoch = marker::enter(&mut session, config, known).await?;
+    lock(state).known = Some(epoch.since);
+    Ok((session, epoch))
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Link<'_> {
@@ -110,10 +146,13 @@ impl Link<'_> {
 
 impl Drop for Link<'_> {
     fn drop(&mut self) {
-        match self.session.take().filter(|session| session.is_sound) {
-            Some(session) => self.pool.state().idle.push((session, self.epoch)),
-            // What broke this one has probably broken the rest, and each would cost a timeout.
-            None => self.pool.state().idle.clear(),
+        let idle = &mut self.pool.state().idle;
+        match self.session.take() {
+            Some(session) if session.is_sound => idle.push((session, self.epoch)),
+            // What broke this one has probably broken all that have not been used since, and each
+            // would cost a timeout.
+            Some(broken) => idle.retain(|(session, _)| session.sent > broken.sent),
+            None => idle.clear(),
         }
     }
 }

@@ -3,7 +3,7 @@
 use lock_core::store::StoreError;
 
 use crate::failure::Failure;
-use crate::session::Session;
+use crate::session::{Reply, Session};
 use crate::sql::list;
 
 pub(crate) const DDL: &str = include_str!("schema.sql");
@@ -26,18 +26,26 @@ pub(crate) fn stripe(prefix: &str, name: &str) -> u32 {
     (hash ^ (hash >> 16)) % STRIPES
 }
 
+/// The statements whose replies [`shows_whole`] reads.
+pub(crate) fn survey() -> String {
+    format!("{PROBE}; {OTHER_ENGINES}")
+}
+
 /// Whether the stripes and the tables beside the marker's are all there.
-pub(crate) async fn is_whole(session: &mut Session) -> Result<bool, Failure> {
-    let replies = match session.request(&format!("{PROBE}; {OTHER_ENGINES}")).await {
-        Err(failure) if failure.is_missing_table() => return Ok(false),
-        other => other?,
-    };
-    let [stripes, others] = replies.as_slice() else { return Ok(false) };
+pub(crate) fn shows_whole(survey: &[Reply]) -> Result<bool, Failure> {
+    let [stripes, others] = survey else { return Ok(false) };
     if let Some(tables) = others.value::<Option<&str>>(0)? {
         let fix = format!("locks need transactions; ALTER TABLE {tables} with ENGINE=InnoDB");
         return Err(StoreError::Unfit(fix).into());
     }
     Ok(stripes.value::<u32>(0)? == STRIPES)
+}
+
+pub(crate) async fn is_whole(session: &mut Session) -> Result<bool, Failure> {
+    match session.request(&survey()).await {
+        Err(failure) if failure.is_missing_table() => Ok(false),
+        other => shows_whole(&other?),
+    }
 }
 
 /// Adds what is missing. Any number of clients may do so at once.

@@ -61,7 +61,7 @@ impl DistributedLock for MySqlStore {
 
     async fn connect(&self) -> Result<(), StoreError> {
         // An idle connection proves nothing about the server as it is now.
-        self.pool.close().await;
+        self.pool.close_idle().await;
         self.pool().link().await?.epoch.pause().map_or(Ok(()), Err)
     }
 

@@ -1,15 +1,16 @@
 //! Servers that are set up, or behave, unlike the usual.
 
-use lock_core::DistributedLock;
-use lock_core::store::{Op, StoreError};
-use lock_tests::servers::mysql::{Flavor, Server, run};
-use lock_tests::servers::{Break, Proxy, eventually};
+use lock_core::store::{Claim, Op, State, StoreError};
+use lock_core::{DistributedLock, Mode};
+use lock_tests::servers::mysql::{Flavor, Server, run, url};
+use lock_tests::servers::{Break, Proxy, eventually, free_port};
 use sqlx::Row;
 
 use crate::client::{Client, Database, STEADY, claim, is_held};
 
 on_both!(
     the_client_reconnects_when_the_server_closes_its_connections,
+    a_login_that_outlasts_its_renewal_serves_the_next,
     the_drivers_own_options_change_nothing,
     a_client_that_freezes_in_its_transaction_is_rolled_back,
     a_healthy_server_needs_no_fix,
@@ -31,6 +32,23 @@ async fn the_client_reconnects_when_the_server_closes_its_connections(db: Databa
     assert!(is_held(&client.extend(&held).await));
 }
 
+async fn a_login_that_outlasts_its_renewal_serves_the_next(db: Database) {
+    db.client(STEADY).await;
+    let proxy = Proxy::start(db.server.container.port()).await;
+    proxy.hang();
+    let client = Client::new(&url("app", proxy.port(), &db.name), "lease=10s&safety=relaxed");
+    let login = eventually("the login starts", || async { (proxy.accepted() > 0).then_some(()) });
+    let claims = [claim("n")];
+    tokio::select! {
+        states = client.renew(&claims) => panic!("the login did not hang: {states:?}"),
+        () = login => tokio::task::yield_now().await,
+    }
+    // No other login can succeed.
+    proxy.point_at(free_port());
+    proxy.heal();
+    assert_eq!(client.extend(&claim("n")).await, Ok(State::Gone));
+}
+
 async fn the_drivers_own_options_change_nothing(db: Database) {
     let options = "timezone=-11:00&charset=latin1&statement-cache-capacity=0&sslmode=disabled";
     let odd = db.client(&format!("{STEADY}&{options}&label=%E6%97%A5")).await;
@@ -43,7 +61,7 @@ async fn the_drivers_own_options_change_nothing(db: Database) {
 async fn a_client_that_freezes_in_its_transaction_is_rolled_back(db: Database) {
     let other = db.client(STEADY).await;
     let proxy = Proxy::start(db.server.container.port()).await;
-    let url = lock_tests::servers::mysql::url("app", proxy.port(), &db.name);
+    let url = url("app", proxy.port(), &db.name);
     let frozen = Client::connect(&url, "lease=2s&safety=relaxed").await;
     // Only a statement that fails can leave a transaction open.
     db.sql(
@@ -51,7 +69,7 @@ async fn a_client_that_freezes_in_its_transaction_is_rolled_back(db: Database) {
         IF NEW.slots = -1 THEN DO SLEEP(1); SIGNAL SQLSTATE '45000'; END IF",
     )
     .await;
-    let ops = [Op::Join(lock_core::store::Claim { mode: lock_core::Mode::Shared, ..claim("n") })];
+    let ops = [Op::Join(Claim { mode: Mode::Shared, ..claim("n") })];
     let take_over = async {
         let asleep = format!(
             "SELECT COUNT(*) FROM information_schema.processlist WHERE db = '{}' AND state = 'User sleep'",
