@@ -25,3 +25,43 @@ mod polling;
 mod recovery;
 mod rows;
 mod settings;
+
+mod plain {
+    use lock_tests::servers::Shared;
+    use lock_tests::servers::mysql::{Single, single};
+
+    static SETUP: Shared<Single> = Shared::new(|| {
+        Box::pin(async {
+            match std::env::var("FENCELOCK_TEST_MYSQL_URL") {
+                Ok(url) if !url.is_empty() => Single::existing(url),
+                _ => single().await,
+            }
+        })
+    });
+
+    lock_tests::conformance!(SETUP.get().await);
+}
+
+mod secured {
+    use lock_tests::servers::Shared;
+    use lock_tests::servers::mysql::{Single, secured};
+
+    static SETUP: Shared<Single> = Shared::new(|| Box::pin(secured()));
+
+    lock_tests::conformance!(SETUP.get().await);
+}
+
+mod promoted {
+    use lock_tests::servers::mysql::{Replicated, replicated};
+    use lock_tests::servers::{Setup, Shared};
+
+    static SETUP: Shared<Replicated> = Shared::new(|| {
+        Box::pin(async {
+            let pair = replicated().await;
+            pair.strike("failover").await;
+            pair
+        })
+    });
+
+    lock_tests::conformance!(SETUP.get().await);
+}
