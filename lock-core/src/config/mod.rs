@@ -11,7 +11,7 @@ use std::time::Duration;
 use self::options::Options;
 pub use self::options::Safety;
 pub use self::url::Host;
-use self::url::{Url, option_name};
+use self::url::{ENCODE, Url, option_name};
 use crate::Error;
 use crate::store::StoreError;
 
@@ -126,16 +126,21 @@ impl Config {
     ///
     /// Letter case is ignored, and `-` is `_`. An option that is not in `known` is an error.
     pub fn backend_options<'a>(&self, known: &[&'a str]) -> Result<Vec<(&'a str, &str)>, Error> {
+        let is_password = |key: &str| matches!(option_name(key).as_str(), "pass" | "password");
+        let unknown = |key: &str| {
+            let names = [options::NAMES.as_slice(), known].concat().join(", ");
+            let takes = format!("{}:// takes {names}", self.scheme());
+            let mut before = self.url.query.iter().take_while(|(other, _)| other != key);
+            // After an `&` in a password, the rest of it looks like an option.
+            Error::Config(if before.any(|(other, _)| is_password(other)) {
+                format!("an unknown option follows the password; {ENCODE}; {takes}")
+            } else {
+                format!("unknown option {key:?}; {takes}")
+            })
+        };
         let spell = |key: &str| {
-            known.iter().copied().find(|name| option_name(name) == option_name(key)).ok_or_else(
-                || {
-                    let names = [options::NAMES.as_slice(), known].concat().join(", ");
-                    Error::Config(format!(
-                        "unknown option {key:?}; {}:// takes {names}",
-                        self.scheme()
-                    ))
-                },
-            )
+            let name = known.iter().find(|name| option_name(name) == option_name(key));
+            name.copied().ok_or_else(|| unknown(key))
         };
         self.url.query.iter().map(|(key, value)| Ok((spell(key)?, value.trim()))).collect()
     }

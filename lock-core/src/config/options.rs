@@ -116,11 +116,7 @@ fn prefix(text: &str) -> Result<String, String> {
 
 fn label(text: String) -> Result<String, String> {
     match text.len() {
-        0 => Ok(format!(
-            "{:.200}:{}",
-            gethostname::gethostname().to_string_lossy(),
-            std::process::id()
-        )),
+        0 => Ok(process_label()),
         1..=MAX_LABEL => Ok(text),
         length => Err(format!("the label has {length} bytes, and the limit is {MAX_LABEL}")),
     }

@@ -1,6 +1,5 @@
 //! Reads a [`Config`] through serde, from a string or from a table.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::de::{self, Deserialize, Deserializer, MapAccess, Visitor};
@@ -48,14 +47,13 @@ impl<'de> Visitor<'de> for UrlOrTable {
         url.parse().map_err(E::custom)
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Config, A::Error> {
-        let table = BTreeMap::<String, Option<Value>>::deserialize(
-            de::value::MapAccessDeserializer::new(map),
-        )?;
-        let entries =
-            table.into_iter().filter_map(|(key, value)| Some((key, String::from(value?))));
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Config, A::Error> {
+        let mut entries = Vec::new();
+        while let Some((key, value)) = map.next_entry::<String, Option<Value>>()? {
+            entries.extend(value.map(|value| (key, String::from(value))));
+        }
         let (urls, options): (Vec<_>, Vec<_>) =
-            entries.partition(|(key, _)| option_name(key) == "url");
+            entries.into_iter().partition(|(key, _)| option_name(key) == "url");
         let [(_, url)] = urls.as_slice() else {
             return Err(de::Error::custom("the table needs one `url`"));
         };

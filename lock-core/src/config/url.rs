@@ -4,10 +4,8 @@
 
 use percent_encoding::percent_decode_str;
 
-use super::options::NAMES;
-
-const ENCODE: &str =
-    "percent-encode the password (/ as %2F, ? as %3F, # as %23, @ as %40, % as %25)";
+pub(super) const ENCODE: &str =
+    "percent-encode the password (/ as %2F, ? as %3F, # as %23, @ as %40, & as %26, % as %25)";
 
 /// The parts of `scheme://user:password@host,host/path?query#fragment`.
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -43,9 +41,11 @@ impl Url {
             text.starts_with(|c: char| c.is_ascii_alphabetic())
                 && text.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c))
         };
-        let Some((scheme, rest)) =
-            text.trim().split_once("://").filter(|(scheme, _)| is_scheme(scheme))
-        else {
+        let (scheme, rest) = text.trim().split_once(':').unwrap_or_default();
+        let scheme = scheme.to_ascii_lowercase();
+        // A socket has no host, and may leave out the slashes before it: `unix:/run/redis.sock`.
+        let socket = Some(rest).filter(|path| scheme.ends_with("unix") && path.starts_with('/'));
+        let Some(rest) = rest.strip_prefix("//").or(socket).filter(|_| is_scheme(&scheme)) else {
             return Err("the URL must start with a scheme, as in redis://127.0.0.1:6379".into());
         };
         let (rest, fragment) = rest.split_once('#').unwrap_or((rest, ""));
@@ -55,17 +55,19 @@ impl Url {
         let (user, password) = login.split_once(':').unwrap_or((login, ""));
 
         // An `@` after the host means that a `/`, `?` or `#` in the password ended the host early.
-        let is_ours = |pair: &str| {
-            pair.split_once('=').is_some_and(|(key, _)| NAMES.contains(&option_name(key).as_str()))
+        let may_have_at = |pair: &str| {
+            let key = option_name(pair.split_once('=').unwrap_or_default().0);
+            key == "label" || key == "password_file" || (key == "pass" && authority.is_empty())
         };
-        let mut after_host = query.split('&').filter(|pair| !is_ours(pair)).chain([path, fragment]);
+        let mut after_host =
+            query.split('&').filter(|pair| !may_have_at(pair)).chain([path, fragment]);
         if after_host.any(|part| part.contains('@')) {
             return Err(format!("the URL has an @ after its host; {ENCODE}"));
         }
 
         let some = |text: String| Some(text).filter(|text| !text.is_empty());
         Ok(Self {
-            scheme: scheme.to_ascii_lowercase(),
+            scheme,
             user: some(decode(user)?),
             password: some(decode(password)?),
             hosts: hosts
