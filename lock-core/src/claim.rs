@@ -88,7 +88,12 @@ impl Mode {
     pub fn granted(queue: impl IntoIterator<Item = Self>) -> usize {
         let mut queue = queue.into_iter().peekable();
         let Some(&first) = queue.peek() else { return 0 };
-        queue.take(first.capacity()).take_while(|&mode| mode == first).count()
+        queue.enumerate().take_while(|&(holders, next)| first.admits(holders, next)).count()
+    }
+
+    /// Whether `next` is granted behind this many holders of this mode.
+    pub(crate) fn admits(self, holders: usize, next: Self) -> bool {
+        next == self && holders < self.capacity()
     }
 
     /// The number of slots that a claim in `queue` has, if it contradicts this mode's.

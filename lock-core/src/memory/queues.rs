@@ -20,10 +20,17 @@ struct Row {
     client: Arc<Client>,
 }
 
+/// One name's claims, by ticket.
+#[derive(Default)]
+struct Tickets {
+    holders: BTreeMap<Token, ClaimId>,
+    waiters: BTreeMap<Token, ClaimId>,
+}
+
 #[derive(Default)]
 pub(super) struct Queues {
     rows: HashMap<ClaimId, Row>,
-    queues: BTreeMap<Key, BTreeMap<Token, ClaimId>>,
+    queues: BTreeMap<Key, Tickets>,
     expiries: BTreeSet<(Moment, ClaimId)>,
     last_token: Option<Token>,
 }
@@ -69,7 +76,7 @@ impl Queues {
         };
         self.last_token = Some(token);
         let expires = now + client.config.lease();
-        self.queues.entry(key.clone()).or_default().insert(token, claim.id);
+        self.queues.entry(key.clone()).or_default().waiters.insert(token, claim.id);
         self.expiries.insert((expires, claim.id));
         let row = Row {
             key: key.clone(),
@@ -130,7 +137,9 @@ impl Queues {
         let mut keys = BTreeSet::new();
         for (id, row) in ids.iter().filter_map(|id| self.rows.remove_entry(id)) {
             self.expiries.remove(&(row.expires, id));
-            self.queues.get_mut(&row.key).map(|queue| queue.remove(&row.token));
+            if let Some(Tickets { holders, waiters }) = self.queues.get_mut(&row.key) {
+                holders.remove(&row.token).or_else(|| waiters.remove(&row.token));
+            }
             keys.insert(row.key);
         }
         keys.iter().for_each(|key| self.grant(key, now, None));
@@ -138,27 +147,28 @@ impl Queues {
 
     /// Grants what the admission rule admits, and wakes those that are not `asking` now.
     fn grant(&mut self, key: &Key, now: Moment, asking: Option<ClaimId>) {
-        let granted = Mode::granted(self.rows_of(key).map(|row| row.mode));
-        let Some(queue) = self.queues.get(key).filter(|queue| !queue.is_empty()) else {
+        let Some(front) = self.rows_of(key).next().map(|row| row.mode) else {
             return drop(self.queues.remove(key));
         };
-        for &id in queue.values().take(granted) {
-            if let Some(row) = self.rows.get_mut(&id).filter(|row| row.granted.is_none()) {
-                row.granted = Some(now);
-                if asking != Some(id) {
-                    row.client.wake(id);
-                }
+        let Some(Tickets { holders, waiters }) = self.queues.get_mut(key) else { return };
+        while let Some(next) = waiters.first_entry()
+            && let Some(row) = self.rows.get_mut(next.get())
+            && front.admits(holders.len(), row.mode)
+        {
+            let id = next.remove();
+            holders.insert(row.token, id);
+            row.granted = Some(now);
+            if asking != Some(id) {
+                row.client.wake(id);
             }
         }
     }
 
     pub(super) fn revoke(&mut self, key: &Key, token: Token) -> bool {
-        let Some(&id) = self.queues.get(key).and_then(|queue| queue.get(&token)) else {
+        let Some(&id) = self.queues.get(key).and_then(|queue| queue.holders.get(&token)) else {
             return false;
         };
-        let Some(row) = self.rows.get_mut(&id).filter(|row| row.granted.is_some()) else {
-            return false;
-        };
+        let Some(row) = self.rows.get_mut(&id) else { return false };
         row.revoked = true;
         row.client.wake(id);
         true
@@ -187,7 +197,7 @@ impl Queues {
         self.queues
             .get(key)
             .into_iter()
-            .flat_map(BTreeMap::values)
+            .flat_map(|queue| queue.holders.values().chain(queue.waiters.values()))
             .filter_map(|id| self.rows.get(id))
     }
 }
