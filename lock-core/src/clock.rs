@@ -81,3 +81,56 @@ thread_local! {
 fn suspended() -> Duration {
     SUSPENDED.get()
 }
+
+#[cfg(test)]
+mod tests {
+    use std::task::Poll;
+
+    use futures_util::FutureExt;
+
+    use super::*;
+    use crate::{Error, Locks, Loss, MemoryStore};
+
+    fn suspend(span: Duration) {
+        SUSPENDED.set(SUSPENDED.get() + span);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_suspend_past_the_lease_ends_the_guard_and_its_release_spares_the_next() {
+        let store = MemoryStore::new();
+        let (here, there) = (Locks::new(store.clone()), Locks::new(store));
+        let guard = here.lock("report").await.unwrap();
+        suspend(here.config().lease());
+        assert!(!guard.is_held());
+        assert!(guard.valid_until() <= Instant::now().into_std());
+        assert!(guard.lost().now_or_never().is_some());
+
+        let next = there.lock("report").await.unwrap();
+        assert!(matches!(guard.release().await, Err(Error::Lost { cause: Loss::Expired, .. })));
+        tokio::time::sleep(here.config().lease() * 2).await;
+        assert_eq!(next.release().await, Ok(()));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_short_suspend_keeps_the_lock() {
+        let locks = Locks::new(MemoryStore::new());
+        let guard = locks.lock("report").await.unwrap();
+        suspend(locks.config().lease() / 2);
+        tokio::time::sleep(locks.config().lease() * 2).await;
+        assert_eq!(guard.release().await, Ok(()));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn work_takes_no_step_after_a_suspend_past_the_lease() {
+        let (locks, mut steps) = (Locks::new(MemoryStore::new()), 0);
+        let work = std::future::poll_fn(|task| {
+            steps += 1;
+            suspend(locks.config().lease());
+            task.waker().wake_by_ref();
+            if steps < 3 { Poll::Pending } else { Poll::Ready(Ok(())) }
+        });
+        let result = locks.lock("report").run(|_| work).await;
+        assert!(matches!(result, Err(Error::Lost { cause: Loss::Expired, .. })), "{result:?}");
+        assert_eq!(steps, 1);
+    }
+}

@@ -1,8 +1,12 @@
 //! How long a granted claim can be trusted.
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::task::Poll;
 
 use tokio::sync::Notify;
+use tokio::time::timeout_at;
 
 use crate::store::{Claim, Moment};
 use crate::{Error, Loss, Token, telemetry};
@@ -95,7 +99,13 @@ impl Grant {
             if let Some(cause) = self.loss() {
                 return self.error(cause);
             }
-            let _ = tokio::time::timeout_at(self.deadline().instant(), changed).await;
+            let mut timer = pin!(timeout_at(self.deadline().instant(), changed));
+            // A timer is late after a suspend or a blocked thread, so every poll reads the clock.
+            poll_fn(|task| match self.loss() {
+                Some(_) => Poll::Ready(()),
+                None => timer.as_mut().poll(task).map(drop),
+            })
+            .await;
         }
     }
 

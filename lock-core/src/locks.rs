@@ -57,9 +57,9 @@ impl Locks {
     ///
     /// If the store has just restarted or failed over, this waits out its pause.
     pub async fn ready(&self) -> Result<(), Error> {
-        self.keeper()?;
         let (store, mut health) = (self.config().to_string(), Health::default());
         loop {
+            self.keeper()?;
             match within(CONNECT_TIMEOUT, self.0.store.connect()).await.flatten() {
                 Err(error @ StoreError::Recovering(left)) => {
                     health.observe(&store, Some(&error));

@@ -113,7 +113,7 @@ impl Keeper {
         }
         let mut results = results.into_iter();
         for ops in ops.chunk_by(|a, b| a.claim().name == b.claim().name) {
-            let mut failed = Vec::new();
+            let (mut failed, mut passing) = (Vec::new(), None);
             for (op, result) in ops.iter().zip(&mut results) {
                 let id = op.claim().id;
                 match result {
@@ -121,12 +121,15 @@ impl Keeper {
                     Err(error) => {
                         self.failed(id, &error);
                         failed.push(id);
+                        passing = Some(error).filter(StoreError::is_passing);
                     }
                 }
             }
-            if let Some(op) = ops.first() {
-                self.end_turn(&op.claim().name, failed);
+            let Some(name) = ops.first().map(|op| &op.claim().name) else { continue };
+            if let Some(error) = passing.filter(|_| failed.len() == ops.len()) {
+                self.fail_line(name, &error);
             }
+            self.end_turn(name, failed);
         }
     }
 
@@ -138,7 +141,7 @@ impl Keeper {
         let Some(line) = self.lines.get_mut(name) else { return };
         // They go back to the front, ahead of the calls that were made after them.
         let again: rustc_hash::FxHashSet<ClaimId> = failed.iter().copied().collect();
-        line.listed.retain(|id| !again.contains(id));
+        line.listed.retain(|id| !again.contains(id) && self.records.contains_key(id));
         for id in failed.into_iter().rev() {
             line.listed.push_front(id);
             self.records.entry(id).and_modify(|record| record.listed = true);
@@ -147,10 +150,19 @@ impl Keeper {
         line.failures = line.failures.saturating_add(1);
     }
 
+    /// The name fails again. Its retries may fill every batch, so those behind them fail too.
+    fn fail_line(&mut self, name: &str, error: &StoreError) {
+        let line = self.lines.get(name).filter(|line| line.failures > 0);
+        for id in line.map(|line| line.listed.clone()).unwrap_or_default() {
+            self.failed(id, error);
+        }
+    }
+
     /// The store hangs. Requests that have not had their turn fail too, not one batch at a time.
     fn fail_listed(&mut self, error: &StoreError) {
-        let listed: Vec<ClaimId> =
+        let mut listed: Vec<ClaimId> =
             self.records.iter().filter(|(_, record)| record.listed).map(|(&id, _)| id).collect();
+        listed.sort_unstable();
         for id in listed {
             self.failed(id, error);
         }

@@ -8,8 +8,11 @@ mod alarms;
 mod answers;
 mod batch;
 pub(crate) mod driver;
+mod leaving;
 mod record;
 mod renewal;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -20,11 +23,12 @@ use rustc_hash::FxHashMap;
 use self::alarms::{Alarm, Alarms};
 use self::batch::Line;
 pub(crate) use self::batch::back_off;
+use self::leaving::Closing;
 pub(crate) use self::record::{Caller, Message, Outcome, Patience};
-use self::record::{Phase, Record, Renewal, Reply};
+use self::record::{Phase, Record, Renewal};
+use crate::Config;
 use crate::store::{Claim, ClaimId, Moment, StoreError, Wake};
 use crate::telemetry::Health;
-use crate::{Config, Error};
 
 /// The most claims that one client has at once, held and waiting together.
 pub const MAX_CLAIMS: usize = 1_000_000;
@@ -39,7 +43,8 @@ struct Keeper {
     store: String,
     lease: Duration,
     now: Moment,
-    records: FxHashMap<ClaimId, Record>,
+    /// Boxed, since more than half of the table may be empty.
+    records: FxHashMap<ClaimId, Box<Record>>,
     lines: HashMap<Arc<str>, Line>,
     /// The names with something to send, in the order of their turns.
     ready: VecDeque<Arc<str>>,
@@ -50,12 +55,6 @@ struct Keeper {
     closing: Option<Closing>,
     last_answer: Moment,
     health: Health,
-}
-
-/// Who waits for `close`, and how it has gone.
-struct Closing {
-    replies: Vec<Reply<()>>,
-    result: Result<(), Error>,
 }
 
 impl Keeper {
@@ -106,7 +105,7 @@ impl Keeper {
         let (phase, renewal) = (Phase::Asking(caller), Renewal::Off);
         self.records.insert(
             id,
-            Record {
+            Box::new(Record {
                 claim,
                 phase,
                 renewal,
@@ -114,7 +113,7 @@ impl Keeper {
                 listed: false,
                 failing_since: None,
                 give_up,
-            },
+            }),
         );
         self.list(id);
     }
@@ -139,75 +138,6 @@ impl Keeper {
             Phase::Asking(caller) | Phase::Waiting(caller, _) => Some(caller),
             Phase::Holding(_) | Phase::Leaving(_) => None,
         }
-    }
-
-    /// Gives the caller an answer other than a grant, and withdraws its claim.
-    fn turn_away(&mut self, id: ClaimId, answer: Result<Outcome, Error>) {
-        let caller = self.take_caller(id);
-        self.start_leaving(id);
-        if let Some(caller) = caller {
-            let _ = caller.reply.send(answer);
-        }
-    }
-
-    fn withdraw(&mut self, id: ClaimId, reply: Option<Reply<()>>) {
-        match self.records.get_mut(&id).map(|record| &mut record.phase) {
-            None => drop(reply.map(|reply| reply.send(Ok(())))),
-            Some(Phase::Leaving(waiting)) => *waiting = reply.or(waiting.take()),
-            Some(_) => {
-                self.advance(id, Phase::Leaving(reply));
-                self.start_leaving(id);
-            }
-        }
-    }
-
-    fn start_leaving(&mut self, id: ClaimId) {
-        let Some(record) = self.records.get_mut(&id) else { return };
-        (record.renewal, record.failing_since, record.give_up) =
-            (Renewal::Off, None, Some(self.now + BRIEF_RETRY));
-        self.alarms.clear(Alarm::Claim(id));
-        if record.sent { self.list(id) } else { self.forget(id, Ok(())) }
-    }
-
-    /// Withdraws a holder once nothing can trust it: now, or else at its limit or revoked deadline.
-    fn withdraw_when_over(&mut self, id: ClaimId) {
-        let Some(Record { phase: Phase::Holding(grant), .. }) = self.records.get(&id) else {
-            return;
-        };
-        match grant.end() {
-            Some(end) if end > self.now => self.alarms.set(Alarm::Claim(id), end),
-            Some(_) => self.withdraw(id, None),
-            None => {}
-        }
-    }
-
-    /// Drops the record of a leaving claim.
-    fn forget(&mut self, id: ClaimId, result: Result<(), Error>) {
-        let Some(record) = self.records.remove(&id) else { return };
-        if let Phase::Leaving(Some(reply)) = record.phase {
-            let _ = reply.send(result);
-        }
-        self.update_line(&record.claim.name, |line| line.claims -= 1);
-    }
-
-    fn close(&mut self) -> &mut Closing {
-        if self.closing.is_none() {
-            // Waiters go first, so that none is granted what a holder gives up.
-            let mut ids: Vec<_> = self
-                .records
-                .iter()
-                .map(|(&id, record)| (matches!(record.phase, Phase::Holding(_)), id))
-                .collect();
-            ids.sort_unstable();
-            for (_, id) in ids {
-                self.withdraw(id, None);
-            }
-        }
-        self.closing.get_or_insert(Closing { replies: Vec::new(), result: Ok(()) })
-    }
-
-    fn is_done(&self) -> bool {
-        self.closing.is_some() && self.records.is_empty()
     }
 
     fn wake(&mut self, wake: Wake) {
@@ -252,7 +182,7 @@ impl Keeper {
             Phase::Leaving(_) => {}
             // Busy is not down: only the store can say that the lock is still taken.
             _ if record.give_up.is_none() => {
-                record.give_up = Some(self.now);
+                record.give_up = Some(self.now + BRIEF_RETRY);
                 self.alarms.set(Alarm::Claim(id), self.now + LAST_CALL);
                 self.list(id);
             }

@@ -70,7 +70,8 @@ pub(super) enum Phase {
 pub(super) enum Renewal {
     Off,
     At(Moment),
-    Started,
+    /// Since then. An answer to a request from before may be about a claim that has expired.
+    Started(Moment),
 }
 
 impl Record {

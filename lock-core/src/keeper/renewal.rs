@@ -27,17 +27,20 @@ impl Keeper {
     pub(super) fn collect_renewals(&mut self, within: Duration) {
         let horizon = self.now + within;
         self.renew_at = None;
+        let mut due = Vec::new();
         for (&id, record) in &mut self.records {
             let Renewal::At(at) = record.renewal else { continue };
             if at > horizon {
                 self.renew_at = Some(self.renew_at.map_or(at, |earliest| earliest.min(at)));
                 continue;
             }
-            record.renewal = Renewal::Started;
-            match record.phase {
-                Phase::Holding(_) => self.to_renew.push_front(id),
-                _ => self.to_renew.push_back(id),
-            }
+            record.renewal = Renewal::Started(self.now);
+            due.push((id, matches!(record.phase, Phase::Holding(_))));
+        }
+        // Ids rise with the calls, so waiters that turn out to be gone join again in their order.
+        due.sort_unstable();
+        for (id, holds) in due {
+            if holds { self.to_renew.push_front(id) } else { self.to_renew.push_back(id) }
         }
     }
 
@@ -46,8 +49,10 @@ impl Keeper {
         while claims.len() < MAX_BATCH
             && let Some(id) = self.to_renew.pop_front()
         {
-            let Some(record) =
-                self.records.get(&id).filter(|record| record.renewal == Renewal::Started)
+            let Some(record) = self
+                .records
+                .get(&id)
+                .filter(|record| matches!(record.renewal, Renewal::Started(_)))
             else {
                 continue;
             };
@@ -69,7 +74,8 @@ impl Keeper {
         self.observe(&results);
         for (&Claim { id, .. }, result) in claims.iter().zip(results) {
             // Otherwise the claim has left, or joined again, since the renewal was sent.
-            if self.records.get(&id).is_none_or(|record| record.renewal != Renewal::Started) {
+            let renewal = self.records.get(&id).map(|record| record.renewal);
+            if !matches!(renewal, Some(Renewal::Started(at)) if at <= sent) {
                 continue;
             }
             self.plan_renewal(id, sent, result.as_ref().ok().copied());

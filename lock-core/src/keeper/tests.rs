@@ -1,0 +1,60 @@
+//! What is out of reach of a test through [`Locks`](crate::Locks).
+
+use tokio::sync::oneshot;
+
+use super::*;
+use crate::store::{Op, State};
+use crate::{Error, Mode, Token};
+
+fn claim(
+    keeper: &mut Keeper,
+    name: &Arc<str>,
+    id: usize,
+) -> oneshot::Receiver<Result<Outcome, Error>> {
+    let (reply, outcome) = oneshot::channel();
+    let claim = Claim { name: name.clone(), id: ClaimId(id as u128), mode: Mode::Exclusive };
+    let caller = Caller { patience: Patience::Endless, queued: None, reply };
+    keeper.receive(Message::Claim(claim, caller));
+    outcome
+}
+
+fn answer(keeper: &mut Keeper, state: State) -> Vec<Op> {
+    let ops = keeper.next_batch().unwrap();
+    keeper.applied(&ops, keeper.now, vec![Ok(state); ops.len()]);
+    ops
+}
+
+#[test]
+fn a_claim_past_the_limit_is_refused_at_once_until_another_leaves() {
+    let (mut keeper, name) = (Keeper::new(&Config::memory(), Moment::now()), "report".into());
+    (0..MAX_CLAIMS).for_each(|id| drop(claim(&mut keeper, &name, id)));
+    let refusal = claim(&mut keeper, &name, MAX_CLAIMS).try_recv().unwrap().err().unwrap();
+    assert_eq!(
+        refusal.to_string(),
+        "no room for another claim on memory://: this client has 1000000 claims, which is the limit"
+    );
+    keeper.receive(Message::Withdraw(ClaimId(0), None));
+    let waits = claim(&mut keeper, &name, MAX_CLAIMS + 1).try_recv().err();
+    assert_eq!(waits, Some(oneshot::error::TryRecvError::Empty));
+}
+
+#[test]
+fn a_late_renewal_of_an_expired_claim_does_not_end_the_grant_that_followed() {
+    let (mut keeper, name) = (Keeper::new(&Config::memory(), Moment::now()), "report".into());
+    let (sent, until) = (keeper.now, keeper.now + Duration::from_secs(3600));
+    let mut outcome = claim(&mut keeper, &name, 1);
+    answer(&mut keeper, State::Waiting { until, recheck: None });
+    keeper.wake(Wake::All);
+    let late = keeper.next_renewal().unwrap();
+
+    keeper.tick(sent + Duration::from_millis(1));
+    keeper.wake(Wake::Claims(vec![ClaimId(1)]));
+    answer(&mut keeper, State::Gone);
+    let again = answer(&mut keeper, State::Held { token: Token::try_from(2_u64).unwrap(), until });
+    assert!(matches!(again[..], [Op::Join(_)]));
+    keeper.wake(Wake::All);
+    keeper.renewed(&late, sent, vec![Ok(State::Gone)]);
+
+    let Ok(Ok(Outcome::Granted(grant))) = outcome.try_recv() else { panic!("no grant") };
+    assert_eq!(grant.loss(), None);
+}
