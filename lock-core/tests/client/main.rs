@@ -1,0 +1,11 @@
+//! What one client does whatever its store: outages, runtimes, memory and configuration.
+#![cfg(test)]
+
+mod bounds;
+mod config;
+mod heap;
+mod memory;
+mod outage;
+mod properties;
+mod runtime;
+mod stub;
