@@ -120,3 +120,19 @@ async fn sentinels_take_the_servers_login_or_none_or_their_own() {
     }
     assert!(connect(&url, "").await.lock("a").await.unwrap().is_held());
 }
+
+#[tokio::test]
+async fn lease_counts_from_the_sentinels_word_and_their_own_failover_is_followed() {
+    let setup = replicated().await;
+    let (store, locks) = (store(&setup.url(), ""), connect(&setup.url(), "").await);
+    let is_cut_short = || async {
+        let sent = lock_core::store::Moment::now();
+        let answer = apply(&store, Op::Try(claim("b", Mode::Shared))).await;
+        matches!(answer, Ok(State::Held { until, .. }) if until < sent + LEASE).then_some(())
+    };
+    eventually("a lease is counted from an earlier question", is_cut_short).await;
+
+    let old = locks.lock("a").await.unwrap();
+    setup.primary().await.kill().await;
+    succeed(&locks, "a", &old).await;
+}
