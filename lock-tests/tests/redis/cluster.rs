@@ -94,8 +94,8 @@ async fn flush_under_a_connected_client_starts_the_pause() {
     let setup = cluster().await;
     let store = store(&setup.url(), "max_lease=5s");
     let attempt = async || apply(&store, Op::Try(claim("a", Mode::Shared))).await;
-    eventually("it grants", || async { attempt().await.ok() }).await;
-    store.connect().await.unwrap();
+    eventually("every shard grants", || async { store.connect().await.ok() }).await;
+    attempt().await.unwrap();
     setup.shard(setup.locate("lock:a").await.1).await.0.run("FLUSHALL").await;
     let answer = attempt().await;
     assert!(matches!(answer, Err(StoreError::Recovering(_))), "{answer:?}");
