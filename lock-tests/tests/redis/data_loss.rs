@@ -55,7 +55,7 @@ async fn restart_from_an_old_snapshot_gives_no_second_holder() {
 #[tokio::test]
 async fn relaxed_client_grants_at_once_after_a_restart() {
     let server = Server::new(image(0), "").await;
-    let (strict, relaxed) = ("max_lease=1h", "max_lease=1h&safety=relaxed");
+    let (strict, relaxed) = ("max_lease=1h", "max_lease=1h&lease=1h&safety=relaxed");
     let old = cut_off_holder(server.port(), "a", relaxed).await;
     server.restart().await;
     let refused = try_once(&store(&server.url(), strict), "a").await;
@@ -67,7 +67,7 @@ async fn relaxed_client_grants_at_once_after_a_restart() {
 #[tokio::test]
 async fn pause_renews_remembered_claims_and_grants_on_no_path() {
     let setup = single().await;
-    let before = store(&setup.server.url(), "max_lease=1h&safety=relaxed");
+    let before = store(&setup.server.url(), "max_lease=1h&lease=1h&safety=relaxed");
     let [holder, waiter] = [(); 2].map(|()| claim("a", Mode::Exclusive));
     apply(&before, Op::Join(holder.clone())).await.unwrap();
     apply(&before, Op::Join(waiter.clone())).await.unwrap();

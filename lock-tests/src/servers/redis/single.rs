@@ -31,7 +31,8 @@ pub struct Single {
 
 /// Plain TCP with no login. It keeps its data through a restart.
 pub async fn single() -> Single {
-    let server = Server::new(image(0), "appendonly yes").await;
+    // Under `everysec` a slow disk postpones the write itself, which SIGKILL then loses.
+    let server = Server::new(image(0), "appendonly yes\nappendfsync no").await;
     Single { url: server.url(), server, certs: None, db: 0 }
 }
 
