@@ -7,7 +7,7 @@ use sqlx::mysql::MySqlRow;
 
 use crate::failure::Failure;
 use crate::pool::Pool;
-use crate::row::{BY_ID, BY_NAME, COLUMNS, LIVE, Row, span};
+use crate::row::{BY_ID, BY_NAME, LIVE, NOW, Row, columns, span};
 use crate::sql::{Hex, among, text};
 
 /// The most claims that one page reads.
@@ -53,9 +53,10 @@ async fn claims(pool: &Pool, name: &str) -> Result<Vec<MySqlRow>, Failure> {
 
 async fn select(pool: &Pool, names: &str, limit: usize) -> Result<Vec<MySqlRow>, Failure> {
     let sql = format!(
-        "SELECT {COLUMNS}, name, CAST(label AS BINARY), \
+        "SELECT {}, name, CAST(label AS BINARY), \
            IFNULL(TIMESTAMPDIFF(MICROSECOND, granted_at, UTC_TIMESTAMP(6)), 0) \
          FROM {BY_NAME} WHERE prefix = {} AND {names} AND {LIVE} ORDER BY name, token LIMIT {limit}",
+        columns(NOW),
         text(pool.config.prefix())
     );
     Ok(pool.query(sql).await?.rows)

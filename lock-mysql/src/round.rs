@@ -10,7 +10,7 @@ use crate::addition::{self, Addition};
 use crate::failure::Failure;
 use crate::front::Front;
 use crate::pool::Link;
-use crate::row::{self, BY_ID, BY_NAME, COLUMNS, LIVE, Row};
+use crate::row::{self, BY_ID, BY_NAME, LIVE, NOW, Row};
 use crate::schema::stripe;
 use crate::sql::{MICROS, after, among, list, text};
 
@@ -49,10 +49,15 @@ impl<'a> Round<'a> {
             self.add.iter().map(|new| stripe(prefix, &new.claim.name)).collect();
         let writes = self.writes(config, &stripes);
 
+        // The client adds what is left of a lease to the time of sending. So count it from the
+        // request's start, or a slow commit would be taken off twice.
+        let is_timed = !writes.is_empty() && !self.read.is_empty();
+        let mut sql = Vec::from_iter(is_timed.then(|| format!("SET @start = {NOW}")));
+        let columns = row::columns(if is_timed { "@start" } else { NOW });
+
         // Reads stay outside the transaction, where a client that stops reading blocks nobody.
-        let mut sql = Vec::new();
         let before = push_if(&mut sql, prefix, &self.withdraw, |these| {
-            format!("SELECT {COLUMNS} FROM {BY_ID} WHERE {these}")
+            format!("SELECT {columns} FROM {BY_ID} WHERE {these}")
         });
         let is_transaction = writes.len() > 1;
         sql.extend(is_transaction.then(|| "BEGIN".to_owned()));
@@ -62,13 +67,13 @@ impl<'a> Round<'a> {
         let own = push_if(&mut sql, prefix, &self.read, |these| {
             let holds = link.epoch.holds();
             format!(
-                "SELECT {COLUMNS} FROM fencelock_marker LEFT JOIN {BY_ID} ON {these} WHERE {holds}"
+                "SELECT {columns} FROM fencelock_marker LEFT JOIN {BY_ID} ON {these} WHERE {holds}"
             )
         });
         let first_front = sql.len();
         sql.extend(self.windows.iter().map(|(name, window)| {
             let queue = format!("prefix = {} AND name = {}", text(prefix), text(name));
-            format!("SELECT {COLUMNS} FROM {BY_NAME} WHERE {queue} ORDER BY token LIMIT {window}")
+            format!("SELECT {columns} FROM {BY_NAME} WHERE {queue} ORDER BY token LIMIT {window}")
         }));
 
         let (replies, sent) = link.request(&sql.join(";")).await?;
@@ -113,7 +118,8 @@ impl<'a> Round<'a> {
             row::delete(&format!("{these} AND NOT {LIVE}"))
         });
         push_if(&mut sql, prefix, &self.extend, |these| {
-            let end = after(config.lease());
+            // A renewal that waited for a row still has the time at which it began.
+            let end = format!("GREATEST(expires_at, {})", after(config.lease()));
             format!(
                 "UPDATE {BY_ID} SET expires_at = {end} WHERE {these} AND {LIVE} AND NOT revoked"
             )

@@ -9,9 +9,8 @@ use sqlx::mysql::MySqlRow;
 
 use crate::session::Reply;
 
-/// The columns that [`Row::parse`] reads.
-pub(crate) const COLUMNS: &str = "id, token, slots, revoked, granted_at IS NOT NULL AS g, \
-    TIMESTAMPDIFF(MICROSECOND, UTC_TIMESTAMP(6), expires_at) AS l";
+/// The store's time at the start of the statement.
+pub(crate) const NOW: &str = "UTC_TIMESTAMP(6)";
 
 /// Left to itself the optimizer scans a small table, and a write then waits for others' rows.
 pub(crate) const BY_ID: &str = "fencelock_claims FORCE INDEX (PRIMARY)";
@@ -53,6 +52,14 @@ impl Row {
     pub(crate) fn is_expired(&self) -> bool {
         self.lease_left.is_zero()
     }
+}
+
+/// The columns that [`Row::parse`] reads, with the lease that was left at `time`.
+pub(crate) fn columns(time: &str) -> String {
+    format!(
+        "id, token, slots, revoked, granted_at IS NOT NULL AS marked, \
+         TIMESTAMPDIFF(MICROSECOND, {time}, expires_at) AS lease"
+    )
 }
 
 /// The id in the row's first column.

@@ -1,6 +1,6 @@
 //! Servers that are set up, or behave, unlike the usual.
 
-use lock_core::store::{Claim, Op, State, StoreError};
+use lock_core::store::{Claim, Moment, Op, State, StoreError};
 use lock_core::{DistributedLock, Mode};
 use lock_tests::servers::mysql::{Flavor, Server, run, url};
 use lock_tests::servers::{Break, Proxy, eventually, free_port};
@@ -11,6 +11,8 @@ use crate::client::{Client, Database, STEADY, claim, is_held};
 on_both!(
     the_client_reconnects_when_the_server_closes_its_connections,
     a_login_that_outlasts_its_renewal_serves_the_next,
+    a_slow_write_does_not_shorten_the_lease,
+    a_renewal_never_undoes_a_later_one,
     the_drivers_own_options_change_nothing,
     a_client_that_freezes_in_its_transaction_is_rolled_back,
     a_healthy_server_needs_no_fix,
@@ -47,6 +49,27 @@ async fn a_login_that_outlasts_its_renewal_serves_the_next(db: Database) {
     proxy.point_at(free_port());
     proxy.heal();
     assert_eq!(client.extend(&claim("n")).await, Ok(State::Gone));
+}
+
+async fn a_slow_write_does_not_shorten_the_lease(db: Database) {
+    let (client, claim) = (db.client(STEADY).await, claim("n"));
+    for write in ["INSERT", "UPDATE"] {
+        db.sql(&format!("CREATE TRIGGER slow_{write} AFTER {write} ON fencelock_claims FOR EACH ROW DO SLEEP(0.3)")).await;
+    }
+    let end = || Moment::now() + client.config().lease();
+    let joined = (end(), client.ask(Op::Join(claim.clone())).await);
+    let renewed = (end(), client.extend(&claim).await);
+    for (end, state) in [joined, renewed] {
+        assert!(matches!(state, Ok(State::Held { until, .. }) if until >= end), "{state:?}");
+    }
+}
+
+async fn a_renewal_never_undoes_a_later_one(db: Database) {
+    let client = db.client(STEADY).await;
+    let (held, _) = client.hold("n").await;
+    db.sql("UPDATE fencelock_claims SET expires_at = '2999-01-01'").await;
+    assert!(is_held(&client.extend(&held).await));
+    assert_eq!(db.number("SELECT YEAR(expires_at) FROM fencelock_claims").await, 2999);
 }
 
 async fn the_drivers_own_options_change_nothing(db: Database) {
