@@ -1,0 +1,147 @@
+//! `fencelock run`.
+//!
+//! This process holds the lock. A second one, the [`supervisor`], starts the command and stops all
+//! of it in time, which it can do even when this one is killed or frozen.
+
+mod job;
+mod link;
+mod progress;
+mod schedule;
+mod signals;
+pub(crate) mod supervisor;
+mod tree;
+mod work;
+
+use std::ffi::OsString;
+use std::io::IsTerminal;
+use std::time::{Duration, Instant};
+
+use fencelock::{Error, Held, Locks, Request};
+use futures_util::FutureExt;
+use tokio::time::sleep;
+
+use self::job::Job;
+use self::progress::Progress;
+use self::signals::Signals;
+use crate::args::Run;
+use crate::exit::Exit;
+use crate::text::{human, say};
+
+/// A free lock on a nearby store is granted within this, and then costs no other request.
+const PROMPT: Duration = Duration::from_millis(50);
+
+pub(crate) async fn run(locks: &Locks, args: &Run) -> Result<(), Exit> {
+    let mut signals = Signals::catch().map_err(Exit::cannot_start)?;
+    // The supervisor starts up while the lock is asked for.
+    let job = Job::prepare(&command(args)).map_err(|error| {
+        Exit::cannot_start(format_args!("cannot start the command's supervisor: {error}"))
+    })?;
+    let progress = Progress::new();
+    let relay = async {
+        loop {
+            let signal = signals.next().await;
+            if !job.has_started() {
+                return Exit::silent(signals::status(signal.number));
+            }
+            job.pass_on(signal);
+        }
+    };
+    // A wait rides out a lease of outage, which is too long to learn of a wrong address.
+    let reach = async {
+        sleep(PROMPT).await;
+        if !job.has_started()
+            && let Err(error) = locks.ready().await
+            && !job.has_started()
+        {
+            return Err(Exit::from(error));
+        }
+        std::future::pending::<Result<(), Exit>>().await
+    };
+    let watch = async { tokio::try_join!(reach, progress.show(locks, &args.name).map(Ok)) };
+    let result = tokio::select! {
+        biased;
+        interrupted = relay => Err(interrupted),
+        result = under_lock(locks, args, &job, &progress) => result,
+        Err(unreachable) = watch => Err(unreachable),
+    };
+    progress.end();
+    // A shell leaves its loop or script only if Ctrl-C kills what it is waiting for.
+    if signals.saw_ctrl_c() && job.was_interrupted() {
+        drop(job);
+        let _ = locks.close().await;
+        let _ = signal_hook::low_level::emulate_default_handler(libc::SIGINT);
+    }
+    result
+}
+
+/// How the request ended, if not as it should.
+enum Failed {
+    Lock(Error),
+    Command(Exit),
+}
+
+impl From<Error> for Failed {
+    fn from(error: Error) -> Self {
+        Self::Lock(error)
+    }
+}
+
+async fn under_lock(locks: &Locks, args: &Run, job: &Job, progress: &Progress) -> Result<(), Exit> {
+    let (name, asked) = (&args.name, Instant::now());
+    let note = |message: String| {
+        progress.end();
+        if args.verbose || std::io::stderr().is_terminal() {
+            say(message);
+        }
+    };
+    let work = async |held: Held| {
+        progress.end();
+        if args.verbose {
+            let (waited, token) = (human(asked.elapsed()), held.token());
+            say(format_args!("got lock {name:?} after {waited}, with token {token}"));
+        }
+        job.run(&held, args, note).await.map_err(Failed::Command)
+    };
+    let result = match args.cooldown {
+        None => request(locks, args).run(work).await,
+        Some(period) => request(locks, args).cooldown(period).run(work).await.map(|run| {
+            if let fencelock::Run::Skipped { ago } = run {
+                note(format!("skipped: a run of {name:?} succeeded {} ago", human(ago)));
+            }
+        }),
+    };
+    result.map_err(|failed| match failed {
+        Failed::Lock(Error::TimedOut { .. }) => {
+            note(format!("lock {name:?} is busy"));
+            Exit::silent(args.conflict_exit_code)
+        }
+        Failed::Lock(error) => error.into(),
+        Failed::Command(exit) => exit,
+    })
+}
+
+fn request(locks: &Locks, args: &Run) -> Request {
+    let mut request = locks.lock(&args.name);
+    if args.shared {
+        request = request.shared();
+    }
+    if let Some(slots) = args.slots {
+        request = request.slots(slots);
+    }
+    if let Some(timeout) = args.nonblock.then_some(Duration::ZERO).or(args.timeout) {
+        request = request.timeout(timeout);
+    }
+    if let Some(limit) = args.max_hold {
+        request = request.max_hold(limit);
+    }
+    if let Some(age) = args.takeover_after {
+        request = request.takeover_after(age);
+    }
+    request
+}
+
+fn command(args: &Run) -> Vec<OsString> {
+    let Some(line) = &args.line else { return args.command.clone() };
+    let shell = std::env::var_os("SHELL").filter(|shell| !shell.is_empty());
+    vec![shell.unwrap_or_else(|| "/bin/sh".into()), "-c".into(), line.clone()]
+}

@@ -1,0 +1,82 @@
+//! `status`, `list`, `break` and `check`.
+
+use serde_json::{Value, json};
+
+use crate::stage::{Ended, JOB, Stage};
+
+async fn output(stage: &Stage, args: &[&str]) -> String {
+    let Ended { status, output, errors } = stage.run(args).await;
+    assert_eq!((status, &*errors), (Some(0), ""), "{output}");
+    output
+}
+
+async fn parsed(stage: &Stage, args: &[&str]) -> Value {
+    serde_json::from_str(&output(stage, &[args, &["--json"]].concat()).await).unwrap()
+}
+
+pub(crate) async fn status_and_list_show_holders_and_waiters(stage: &Stage) {
+    assert_eq!(output(stage, &["status", JOB]).await, "lock \"job\" is free\n");
+    assert_eq!(parsed(stage, &["list"]).await, json!([]));
+
+    let as_label = |label: &str| format!("--url={}&label={label}", stage.url);
+    let holder = stage.holder(&[&as_label("first")]).await;
+    let waiter = stage.start(&["run", "-s", &as_label("second"), JOB, "true"]);
+    let _other = stage.locks.lock("other").slots(3).await.unwrap();
+    stage.until_waiting(1).await;
+    let token = stage.queue().await.holders[0].token.unwrap();
+
+    let table = output(stage, &["status", JOB]).await;
+    let [head, holds, waits] = table.lines().collect::<Vec<_>>()[..] else { panic!("{table}") };
+    assert!(holds.starts_with("holds ") && waits.starts_with("waits #1  shared"), "{table}");
+    assert_eq!(head.find("TOKEN"), holds.find(&format!(" {token} ")).map(|at| at + 1), "{table}");
+    assert_eq!([holds.find("first"), waits.find("second")], [head.find("LABEL"); 2], "{table}");
+
+    let mut status = parsed(stage, &["status", JOB]).await;
+    assert!(status["holders"][0]["held_for_ms"].take().is_u64());
+    status["holders"][0]["lease_left_ms"].take();
+    let first = json!({
+        "label": "first", "mode": "exclusive", "slots": null, "token": token,
+        "held_for_ms": null, "lease_left_ms": null, "revoked": false, "foreign": false,
+    });
+    assert_eq!([&status["name"], &status["holders"]], [&json!(JOB), &json!([first])]);
+    assert_eq!(status["waiters"][0]["label"], "second");
+
+    let list = output(stage, &["list"]).await;
+    let names: Vec<_> = list.lines().filter_map(|line| line.split(' ').next()).collect();
+    assert_eq!(names, ["NAME", JOB, "other"]);
+    let only = parsed(stage, &["list", "ot"]).await;
+    assert_eq!([&only[0]["holders"][0]["slots"], &only[1]], [&json!(3), &Value::Null]);
+
+    holder.finish().await;
+    assert_eq!(waiter.end().await, Ended::quietly(0, ""));
+}
+
+pub(crate) async fn check_finds_the_store_fit(stage: &Stage) {
+    let report = output(stage, &["check"]).await;
+    for topic in ["version", "rights", "replication", "lease", "lock", "round trip"] {
+        assert!(report.contains(&format!("ok      {topic}")), "no {topic} in\n{report}");
+    }
+    assert_eq!(stage.locks.list("").await.unwrap(), []);
+}
+
+pub(crate) async fn names_and_labels_cannot_command_the_terminal(stage: &Stage) {
+    let name = "a\x1b[2J\nb\u{9b}\u{202e}\x7f";
+    let locks = fencelock::connect(format!("{}&label=c%1B%5D0%07%C2%9Bd", stage.url)).await;
+    let _guard = locks.unwrap().lock(name).await.unwrap();
+    assert_eq!(parsed(stage, &["list"]).await[0]["name"], name);
+    for args in [&["list"][..], &["list", "--json"], &["status", name], &["break", name]] {
+        let shown = output(stage, args).await;
+        assert!(shown.bytes().all(|byte| matches!(byte, b' '..=b'~' | b'\n')), "{shown:?}");
+        assert!(shown.lines().count() <= 2, "{shown:?}");
+    }
+}
+
+pub(crate) async fn break_hits_only_the_token_given(stage: &Stage) {
+    assert_eq!(stage.run(&["break", JOB]).await.status, Some(1));
+    let (first, second) = (stage.holder(&["-s"]).await, stage.holder(&["-s"]).await);
+    assert_eq!(stage.run(&["break", JOB, "--token", "1"]).await.status, Some(1));
+    let token = stage.queue().await.holders[1].token.unwrap().to_string();
+    output(stage, &["break", JOB, "--token", &token]).await;
+    assert_eq!(second.end().await.status, Some(76));
+    first.finish().await;
+}

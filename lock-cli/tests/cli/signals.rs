@@ -1,0 +1,39 @@
+//! Signals that are sent to `fencelock run`.
+
+use rustix::process::Signal;
+
+use crate::stage::{Ended, JOB, Stage, is_alive};
+
+pub(crate) async fn signal_is_passed_on_and_the_lock_held_until_the_command_ends(stage: &Stage) {
+    for signal in [Signal::TERM, Signal::INT, Signal::HUP, Signal::QUIT, Signal::USR1] {
+        let trap = format!("trap 'echo caught; read line; exit 3' {}", signal.as_raw());
+        let line = format!("{trap}; echo started; while :; do sleep 0.05; done");
+        let mut holder = stage.start(&["run", JOB, "-c", &line]);
+        holder.read_until("started\n").await;
+        holder.signal(signal);
+        holder.read_until("caught\n").await;
+        assert_eq!(stage.run(&["run", "-n", JOB, "true"]).await.status, Some(1));
+        holder.send("\n").await;
+        assert_eq!(holder.end().await, Ended::quietly(3, ""));
+        assert!(stage.is_free().await);
+    }
+}
+
+pub(crate) async fn signal_ends_what_the_command_leaves_behind(stage: &Stage) {
+    let line = r#"sh -c 'trap "" TERM; echo $$; exec sleep 300'; echo never"#;
+    let mut holder = stage.start(&["run", JOB, "-c", line]);
+    let grandchild = holder.read_pid().await;
+    holder.signal(Signal::TERM);
+    let _next = stage.locks.lock(JOB).await.unwrap();
+    assert!(!is_alive(grandchild));
+    assert_eq!(holder.end().await, Ended::quietly(143, ""));
+}
+
+pub(crate) async fn signal_during_the_wait_withdraws_the_claim(stage: &Stage) {
+    let _guard = stage.locks.lock(JOB).await.unwrap();
+    let waiter = stage.start(&["run", JOB, "echo", "ran"]);
+    stage.until_waiting(1).await;
+    waiter.signal(Signal::TERM);
+    assert_eq!(waiter.end().await, Ended::quietly(143, ""));
+    assert_eq!(stage.queue().await.waiters, []);
+}

@@ -1,0 +1,54 @@
+//! A store that is not as it should be. Each case changes a Redis server of its own.
+
+mod redis {
+    use lock_tests::servers::redis::{Server, image};
+
+    use crate::stage::{Ended, FENCELOCK, Process};
+
+    async fn run(url: &str, line: &str) -> Ended {
+        Process::start(FENCELOCK, &line.split(' ').collect::<Vec<_>>(), url).end().await
+    }
+
+    #[tokio::test]
+    async fn foreign_holder_is_shown_and_only_force_removes_it() {
+        let server = Server::new(image(0), "").await;
+        let url = server.url() + "?safety=relaxed";
+        server.run("SET lock:job theirs").await;
+        assert!(run(&url, "status job").await.output.contains("foreign"));
+        let refused = run(&url, "break job").await;
+        assert!(refused.status == Some(1) && refused.errors.contains("--force"), "{refused:?}");
+        assert_eq!(run(&url, "run -n job true").await.status, Some(1));
+        assert_eq!(run(&url, "break job --force").await.status, Some(0));
+        assert_eq!(run(&url, "run -n job true").await.status, Some(0));
+    }
+
+    #[tokio::test]
+    async fn store_that_evicts_runs_nothing_and_check_gives_the_fix() {
+        let server = Server::new(image(0), "maxmemory 100mb\nmaxmemory-policy allkeys-lru").await;
+        let check = run(&server.url(), "check").await;
+        assert!(check.status == Some(1) && check.output.contains("fix: set maxmem"), "{check:?}");
+        let refused = run(&server.url(), "run job echo ran").await;
+        assert_eq!((refused.status, &*refused.output), (Some(64), ""), "{refused:?}");
+    }
+
+    #[tokio::test]
+    async fn wrong_password_gives_75_and_is_not_shown() {
+        let server = Server::new(image(0), "").await;
+        let url = server.url().replace("://", "://app:hunter2@");
+        for line in ["run job true", "status job", "list", "break job", "check"] {
+            let Ended { status, output, errors } = run(&url, line).await;
+            assert!(status == Some(75) && errors.contains("denied"), "{line}: {errors}");
+            assert!(!(output + &errors).contains("hunter2"));
+        }
+    }
+
+    #[tokio::test]
+    async fn pause_after_a_restart_is_neither_busy_nor_waited_out_under_a_limit() {
+        let server = Server::new(image(0), "").await;
+        let url = server.url() + "?max_lease=1h";
+        for line in ["run -n job echo ran", "run -w 0.3 job echo ran"] {
+            let ended = run(&url, line).await;
+            assert_eq!((ended.status, &*ended.output), (Some(75), ""), "{ended:?}");
+        }
+    }
+}
