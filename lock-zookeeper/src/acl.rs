@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use lock_core::store::Moment;
 use zookeeper_client::{Acl, Acls, AuthId, CreateMode, Error, Permission, Stat};
 
 use crate::connection::{Connection, lock};
@@ -35,7 +36,12 @@ impl Connection {
     ///
     /// They are persistent: one that the server swept could be made again by another user.
     pub(crate) async fn ensure(&self, path: &str) -> Result<(Vec<Acl>, Stat)> {
-        match self.client.get_acl(path).await {
+        let sent = Moment::now();
+        let found = self.client.get_acl(path).await;
+        if matches!(found, Ok(_) | Err(Error::NoNode)) {
+            self.answered(sent);
+        }
+        match found {
             Err(Error::NoNode) if path != "/" => {}
             found => return found.map_err(|error| at(path, error)),
         }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use lock_core::store::{ClaimId, Moment, StoreError};
 use tokio::sync::{Notify, mpsc};
+use tokio::time::sleep_until;
 use zookeeper_client::{Acl, Acls, Client, Error};
 
 use crate::book::Book;
@@ -117,20 +118,43 @@ impl Connection {
         }
     }
 
-    /// Any request is a heartbeat. This one also follows changes of the ACL.
+    /// Notes that the server has answered a request that left at `sent`.
+    pub(crate) fn answered(&self, sent: Moment) {
+        lock(&self.heartbeat).answered(sent, Moment::now());
+    }
+
+    /// Keeps up the heartbeat when there are no other requests, and follows changes of the ACL.
     ///
     /// The time between beats is lost to every lease, and so to the outage that a holder survives.
     async fn beat(&self) -> Result<()> {
-        let mut sent = Moment::now();
         loop {
-            tokio::time::sleep_until((sent + self.lease() / 16).instant()).await;
-            sent = Moment::now();
-            match self.client.get_acl(&self.settings.layout.locks).await {
+            let sent = Moment::now();
+            let answer = tokio::select! {
+                biased;
+                answer = self.client.get_acl(&self.settings.layout.locks) => answer,
+                error = self.silence(sent) => return Err(error),
+            };
+            match answer {
                 Ok((acl, _)) => self.follow(acl),
                 Err(Error::NoNode | Error::NoAuth) => {}
                 Err(error) => return Err(broken(error)),
             }
-            lock(&self.heartbeat).answered(sent, Moment::now());
+            self.answered(sent);
+            sleep_until((sent + self.lease() / 16).instant()).await;
+        }
+    }
+
+    /// Resolves once the server, asked at `sent`, has been silent for as long as a holder can spare.
+    /// A busy one is still answering earlier requests.
+    async fn silence(&self, sent: Moment) -> StoreError {
+        let patience = self.settings.config.request_timeout().min(self.lease() / 4);
+        loop {
+            // A pause of this process before it asked is not the server's silence.
+            let end = lock(&self.heartbeat).heard.max(sent - patience / 4) + patience;
+            if end <= Moment::now() {
+                return StoreError::Unavailable(format!("{} went silent", self.server));
+            }
+            sleep_until(end.instant()).await;
         }
     }
 }

@@ -15,6 +15,8 @@ pub(crate) struct Heartbeat {
     /// The leader has heard of the session since this moment.
     trusted: Moment,
     unproven: VecDeque<Beat>,
+    /// When the server last answered.
+    pub heard: Moment,
 }
 
 struct Beat {
@@ -26,14 +28,20 @@ struct Beat {
 impl Heartbeat {
     /// The leader itself opens or resumes a session, so the moment of `dialling` is trusted.
     pub(crate) fn new(timeout: Duration, dialling: Moment) -> Self {
-        Self { timeout, trusted: dialling, unproven: VecDeque::new() }
+        Self { timeout, trusted: dialling, unproven: VecDeque::new(), heard: dialling }
     }
 
     pub(crate) fn until(&self) -> Moment {
         self.trusted + self.timeout
     }
 
+    /// Any request that was answered is a beat.
     pub(crate) fn answered(&mut self, sent: Moment, now: Moment) {
+        self.heard = now;
+        let newest = self.unproven.back().map_or(self.trusted, |beat| beat.sent);
+        if sent < newest + self.timeout / 64 {
+            return;
+        }
         // An idle client writes nothing, and its next write needs only the newest reported beat.
         while self.unproven.get(1).is_some_and(|next| next.reported <= now) {
             self.unproven.pop_front();
@@ -62,6 +70,18 @@ mod tests {
         assert_eq!(heartbeat.until(), at(40));
         heartbeat.committed(at(17));
         assert_eq!(heartbeat.until(), at(45));
+    }
+
+    #[test]
+    fn a_flood_of_requests_keeps_few_beats_and_none_out_of_order() {
+        let start = Moment::now();
+        let at = |millis: u64| start + Duration::from_millis(millis);
+        let mut heartbeat = Heartbeat::new(Duration::from_millis(6400), start);
+        (1..=1000).for_each(|milli| heartbeat.answered(at(milli), at(milli)));
+        heartbeat.answered(at(5), at(1000));
+        assert_eq!(heartbeat.unproven.len(), 10);
+        heartbeat.committed(at(2600));
+        assert_eq!(heartbeat.until(), at(7400));
     }
 
     #[test]

@@ -112,6 +112,7 @@ impl Connection {
             }
             // A transaction that failed has been through the leader and a quorum all the same.
             lock(&self.heartbeat).committed(sent);
+            self.answered(sent);
             Ok(steps)
         }
     }
@@ -123,7 +124,7 @@ impl Connection {
 
     pub(crate) async fn read(&self, reads: &[Read]) -> Result<Vec<Found>> {
         let bytes = |(Read::Data(path) | Read::Children(path)): &&Read| 16 + path.len();
-        let mut sent = Vec::new();
+        let (sent, mut replies) = (Moment::now(), Vec::new());
         for chunk in chunks(reads.iter().collect(), MAX_READS, bytes) {
             let mut reader = self.client.new_multi_reader();
             let added = chunk.into_iter().try_for_each(|read| match read {
@@ -131,9 +132,12 @@ impl Connection {
                 Read::Children(path) => reader.add_get_children(path),
             });
             added.map_err(broken)?;
-            sent.push(reader.commit());
+            replies.push(reader.commit());
         }
-        let results = try_join_all(sent).await.map_err(broken)?.into_iter().flatten();
+        let results = try_join_all(replies).await.map_err(broken)?.into_iter().flatten();
+        if !reads.is_empty() {
+            self.answered(sent);
+        }
         let found = results.map(|result| match result {
             MultiReadResult::Data { data, stat } => Found::Data(data, stat),
             MultiReadResult::Children { children } => Found::Children(children),

@@ -62,6 +62,7 @@ impl Session {
 
     pub(crate) async fn run(mut self, closing: Arc<SetOnce<()>>) {
         loop {
+            let start = Moment::now();
             let dialled = tokio::select! {
                 biased;
                 _ = closing.wait() => return,
@@ -77,7 +78,10 @@ impl Session {
                 Err(error) => error,
             };
             tracing::debug!(store = %self.settings.config, %error, "cannot connect");
+            let was_slow = Moment::now().since(start) >= self.settings.dial_timeout();
             let pause = match error {
+                // That was no answer yet. Callers have their own limit for waiting.
+                StoreError::Unavailable(_) if was_slow => continue,
                 StoreError::Unavailable(_) => self.settings.config.request_timeout() / 20,
                 _ => Duration::from_millis(500),
             };
@@ -99,6 +103,7 @@ impl Session {
         for server in settings.servers.iter().cycle().skip(self.turn).take(settings.servers.len()) {
             self.turn = (self.turn + 1) % settings.servers.len();
             let scheme = if settings.tls.is_some() { "tcp+tls" } else { "tcp" };
+            let mut spare_logins = if self.passwords.is_empty() { 0 } else { 4 };
             let error = loop {
                 let mut connector = settings.connector(&self.passwords).await?;
                 if let Some(info) = &self.info {
@@ -114,6 +119,14 @@ impl Session {
                         return Ok((Arc::new(connection), driver, watches));
                     }
                     Err(Error::SessionExpired) if self.info.is_some() => self.give_up("it expired"),
+                    // The driver sends a login right behind its greeting. Now and then a Netty server
+                    // answers them out of order, and the driver hangs up.
+                    Err(Error::NoHosts)
+                        if spare_logins > 0
+                            && Moment::now().since(dialling) < settings.dial_timeout() =>
+                    {
+                        spare_logins -= 1
+                    }
                     Err(error) => break error,
                 }
             };

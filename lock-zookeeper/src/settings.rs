@@ -16,6 +16,9 @@ const PORT: u16 = 2181;
 /// The driver allows a part of the session timeout for connecting, so less is never asked for.
 const LEAST_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// A server that hangs must leave `connect` time for another.
+const LONGEST_DIAL: Duration = Duration::from_millis(2500);
+
 #[derive(Debug)]
 pub(crate) struct Settings {
     pub config: Config,
@@ -82,6 +85,15 @@ impl Settings {
         Ok(Self { servers: servers.collect(), layout: Layout::new(&root), sasl, tls, config })
     }
 
+    fn session_timeout(&self) -> Duration {
+        self.config.lease().max(LEAST_TIMEOUT)
+    }
+
+    /// How long a server gets for each step of a handshake. The driver allows no more than this.
+    pub(crate) fn dial_timeout(&self) -> Duration {
+        (self.session_timeout() * 3 / 5).min(LONGEST_DIAL)
+    }
+
     /// The password as it is now, if the URL has a user.
     pub(crate) async fn password(&self) -> Result<Option<String>> {
         match (self.config.user(), self.config.password().await?) {
@@ -98,8 +110,8 @@ impl Settings {
     /// session needs the old ones too, to remove the nodes that it made with them.
     pub(crate) async fn connector(&self, passwords: &[String]) -> Result<Connector> {
         let mut connector = Client::connector()
-            .with_session_timeout(self.config.lease().max(LEAST_TIMEOUT))
-            .with_connection_timeout(self.config.request_timeout())
+            .with_session_timeout(self.session_timeout())
+            .with_connection_timeout(self.dial_timeout())
             .with_fail_eagerly();
         let user = self.config.user().unwrap_or_default();
         if let (true, Some(password)) = (self.sasl, passwords.last()) {

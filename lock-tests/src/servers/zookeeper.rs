@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures_util::future::join_all;
 use lock_core::store::StoreError;
-use lock_core::{Config, DistributedLock};
+use lock_core::{Config, DistributedLock, Locks};
 use lock_zookeeper::ZooKeeperStore;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional};
 use tokio::net::{TcpListener, TcpStream};
@@ -43,7 +43,10 @@ pub async fn single() -> ZooKeeper {
 
 /// One server, with more lines for `zoo.cfg`.
 pub async fn single_with(settings: &str) -> ZooKeeper {
-    ZooKeeper::start(vec![spec(settings)], |address| format!("zookeeper://{address}")).await
+    ZooKeeper::start(vec![spec(settings)], |address| format!("zookeeper://{address}"))
+        .await
+        .warm()
+        .await
 }
 
 /// One server, reached over TLS with a client certificate, as the SASL user `app`.
@@ -62,9 +65,7 @@ pub async fn secure() -> ZooKeeper {
         "zk://app:s3cret@127.0.0.1:{port}?auth=sasl&tls_ca={ca}&tls_cert={cert}&tls_key={key}"
     );
     let store = ZooKeeper::start(vec![spec(&settings).certs(&certs)], |_| url).await;
-    let store = ZooKeeper { certs: Some(certs), ..store };
-    store.serving().await;
-    store
+    ZooKeeper { certs: Some(certs), ..store }.warm().await
 }
 
 /// Three servers, reached with a digest login and a chroot.
@@ -85,7 +86,7 @@ pub async fn replicated() -> ZooKeeper {
         links.push(proxies);
     }
     let url = |address: &str| format!("zookeeper://app:s3cret@{address}/teams/a");
-    ZooKeeper { links, ..ZooKeeper::start(specs, url).await }
+    ZooKeeper { links, ..ZooKeeper::start(specs, url).await }.warm().await
 }
 
 /// A port that leads to `target`, and waits a moment for that to open.
@@ -136,9 +137,20 @@ impl ZooKeeper {
         let servers = join_all(specs.into_iter().map(Spec::start)).await;
         let hosts = servers.iter().map(|server| format!("127.0.0.1:{}", server.port()));
         let address = hosts.collect::<Vec<_>>().join(",");
-        let store = Self { url: url(&address), address, servers, links: Vec::new(), certs: None };
-        store.serving().await;
-        store
+        Self { url: url(&address), address, servers, links: Vec::new(), certs: None }
+    }
+
+    /// A JVM loads its classes on first use, and on a busy machine that outlasts a short lease.
+    async fn warm(self) -> Self {
+        self.serving().await;
+        let joint = if self.url.contains('?') { '&' } else { '?' };
+        let url = format!("{}{joint}prefix=warm&lease=60s&max_lease=60s", self.url);
+        let locks = Locks::from(self.open(url.parse().unwrap()));
+        let take_turn = async |_| drop(locks.lock("warm").await.unwrap());
+        join_all((0..50).map(take_turn)).await;
+        locks.inspect("warm").await.unwrap();
+        locks.close().await.unwrap();
+        self
     }
 
     /// One of its servers.

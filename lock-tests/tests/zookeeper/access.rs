@@ -154,3 +154,13 @@ async fn a_digest_password_rotates_while_a_lock_is_held() {
     granted(waiter).await.release().await.unwrap();
     assert_eq!(admin.count_descendants_number(&root).await, Ok(0));
 }
+
+#[tokio::test]
+async fn a_login_that_the_server_breaks_off_is_tried_again() {
+    let zookeeper = SINGLE.get().await;
+    let proxy = Proxy::start(zookeeper.server(0).port()).await;
+    let url = fresh(&format!("zk://app:s3cret@127.0.0.1:{}", proxy.port()), 20);
+    proxy.lose_reply(0, Break::Reset);
+    zookeeper.open(config(&url)).connect().await.unwrap();
+    assert!(!proxy.awaits_reply());
+}

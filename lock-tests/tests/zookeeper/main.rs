@@ -23,6 +23,27 @@ static SINGLE: Shared<ZooKeeper> = Shared::new(|| Box::pin(zookeeper::single()))
 static SECURE: Shared<ZooKeeper> = Shared::new(|| Box::pin(zookeeper::secure()));
 static ENSEMBLE: Shared<ZooKeeper> = Shared::new(|| Box::pin(zookeeper::replicated()));
 
+mod plain {
+    use super::*;
+
+    async fn store() -> Arc<ZooKeeper> {
+        match std::env::var("FENCELOCK_TEST_ZOOKEEPER_URL") {
+            Ok(url) => Arc::new(zookeeper::existing(&url)),
+            Err(_) => SINGLE.get().await,
+        }
+    }
+
+    lock_tests::conformance!(store().await);
+}
+
+mod tls_and_sasl {
+    lock_tests::conformance!(super::SECURE.get().await);
+}
+
+mod ensemble_with_chroot_and_digest {
+    lock_tests::conformance!(super::ENSEMBLE.get().await);
+}
+
 /// `url` with a prefix of its own, and a lease in seconds.
 fn fresh(url: &str, lease: u32) -> String {
     let (joint, prefix) = (if url.contains('?') { '&' } else { '?' }, fastrand::u32(..));
