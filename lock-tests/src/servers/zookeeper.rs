@@ -123,9 +123,10 @@ pub fn existing(url: &str) -> ZooKeeper {
 
 fn spec(settings: &str) -> Spec {
     let port = free_port();
+    // With few Netty threads, one case's TLS handshake stalls another case's connection.
     let command = "java -Xmx384m -XX:+UseSerialGC -XX:TieredStopAtLevel=1 \
         -Dorg.slf4j.simpleLogger.defaultLogLevel=warn -Dznode.container.checkIntervalMs=200 \
-        -Djava.security.auth.login.config=/conf/jaas.conf \
+        -Dio.netty.eventLoopThreads=32 -Djava.security.auth.login.config=/conf/jaas.conf \
         org.apache.zookeeper.server.quorum.QuorumPeerMain /conf/zoo.cfg";
     Spec::new("zookeeper", port, command.split_whitespace())
         .file("/conf/zoo.cfg", format!("clientPort={port}\n{SETTINGS}{settings}"))
@@ -150,6 +151,11 @@ impl ZooKeeper {
         join_all((0..50).map(take_turn)).await;
         locks.inspect("warm").await.unwrap();
         locks.close().await.unwrap();
+        for _ in 0..20 {
+            let store = self.open(url.parse().unwrap());
+            store.connect().await.unwrap();
+            store.close().await;
+        }
         self
     }
 
