@@ -11,6 +11,7 @@ use fencelock::{Error, Loss, MemoryStore, Run};
 
 const LEASE: Duration = Duration::from_secs(1);
 
+#[cfg(test)]
 fn clients() -> (MemoryStore, Locks, Locks) {
     let store = MemoryStore::new().client("memory://?lease=1s").unwrap();
     (store.clone(), Locks::new(store.clone()).unwrap(), Locks::new(store).unwrap())

@@ -24,12 +24,14 @@ enum Fault {
     KeepsClaims,
 }
 
+/// A claim that joined, and the client that made it.
+type Joined = (Claim, Arc<dyn DistributedLock>);
+
 #[derive(Clone)]
 struct Broken {
     fault: Fault,
     memory: Memory,
-    /// Every claim that joined, with the client that made it.
-    joined: Arc<Mutex<Vec<(Claim, Arc<dyn DistributedLock>)>>>,
+    joined: Arc<Mutex<Vec<Joined>>>,
 }
 
 struct Client {
