@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use crate::stage::{Ended, JOB, Stage, is_alive};
+use crate::stage::{Ended, JOB, Stage, is_alive, until_gone};
 
 pub(crate) async fn signal_is_passed_on_and_the_lock_held_until_the_command_ends(stage: &Stage) {
     for signal in [Signal::TERM, Signal::INT, Signal::HUP, Signal::QUIT, Signal::USR1] {
@@ -36,4 +36,13 @@ pub(crate) async fn signal_during_the_wait_withdraws_the_claim(stage: &Stage) {
     waiter.signal(Signal::TERM);
     assert_eq!(waiter.end().await, Ended::quietly(143, ""));
     assert_eq!(stage.queue().await.waiters, []);
+}
+
+pub(crate) async fn work_cut_short_after_the_command_has_ended_is_no_success(stage: &Stage) {
+    let mut holder = stage.start(&["run", "--cooldown=1h", JOB, "-c", "sleep 300 & echo $$"]);
+    until_gone(holder.read_pid().await).await;
+    holder.signal(Signal::TERM);
+    assert_eq!(holder.end().await, Ended::quietly(143, ""));
+    let again = stage.run(&["run", "--cooldown=1h", JOB, "echo", "ran"]).await;
+    assert_eq!(again, Ended::quietly(0, "ran\n"));
 }

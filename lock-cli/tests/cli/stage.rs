@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use fencelock::{Locks, Queue};
 use lock_tests::servers::{eventually, isolated};
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group, test_kill_process};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
 
@@ -138,6 +138,7 @@ pub(crate) fn is_alive(pid: Pid) -> bool {
     stat.is_ok_and(|stat| !stat.contains(") Z "))
 }
 
+/// Waits until its parent has collected it.
 pub(crate) async fn until_gone(pid: Pid) {
-    eventually("the process is gone", || async { (!is_alive(pid)).then_some(()) }).await;
+    eventually("the process is gone", || async { test_kill_process(pid).err() }).await;
 }
