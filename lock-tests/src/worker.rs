@@ -11,6 +11,9 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, Command};
 use tokio::sync::mpsc::UnboundedSender;
 
+/// The name that the jobs with one lock take.
+pub const JOB: &str = "job";
+
 /// The time on the monotonic clock, which all processes of a machine share.
 pub fn now() -> Duration {
     clock_gettime(ClockId::Monotonic).try_into().expect("a time after boot")
@@ -47,7 +50,7 @@ pub struct Grant {
 /// A line of a worker's output.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Report {
-    /// It has connected.
+    /// It is in place, and waits for its cue.
     Ready,
     /// `is_held()` was true after this time had been read.
     Held(Grant, Duration),
@@ -59,6 +62,18 @@ pub enum Report {
     Lost,
     /// It let go, and this is whether `release` succeeded.
     Released(bool),
+    /// The worker of this number began a load or a scheduled job.
+    Began(usize),
+    /// It skipped a scheduled job.
+    Skipped,
+    /// A caller had its value at this time.
+    Returned(Duration),
+    /// It is about to stop itself, holding this token.
+    Stopping(u64),
+    /// A transfer committed, fenced first by this name and token.
+    Committed(String, u64),
+    /// The database refused this token.
+    Refused(u64),
     /// A call failed in a way that no fault explains.
     Failed(String),
     /// It has no claim and will make none, but stays connected.
@@ -91,7 +106,7 @@ impl Worker {
         Self(child)
     }
 
-    /// Gives the worker its cue: to begin counting, or to stop holding and taking locks.
+    /// Gives the worker its cue: to begin, or to finish, as its job has it.
     pub async fn cue(&mut self) {
         let input = self.0.stdin.as_mut().expect("a pipe");
         input.write_all(b"\n").await.expect("a worker that is alive");

@@ -73,7 +73,7 @@ impl History {
             Report::Lost => self.lost += 1,
             Report::Failed(error) => self.failures.push(error),
             Report::Done => self.done += 1,
-            Report::Ready | Report::WallClock(_) | Report::Released(_) => {}
+            _ => {}
         }
     }
 
@@ -98,6 +98,14 @@ impl History {
 
     fn has_resumed(&self) -> bool {
         self.faults.last().is_none_or(|fault| fault.awaited.is_empty())
+    }
+}
+
+impl FromIterator<Report> for History {
+    fn from_iter<I: IntoIterator<Item = Report>>(reports: I) -> Self {
+        let mut history = Self::default();
+        reports.into_iter().for_each(|report| history.record(report));
+        history
     }
 }
 

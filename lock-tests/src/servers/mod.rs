@@ -20,12 +20,10 @@ pub use self::proxy::{Break, Proxy};
 pub use self::run::{free_port, scratch};
 pub use self::shared::Shared;
 use crate::Harness;
+pub use crate::suite::LEASE;
 
 /// How long a test waits for something that must happen. It is generous: no test asserts speed.
 pub const PATIENCE: Duration = Duration::from_secs(90);
-
-/// The lease of the tests with real faults.
-pub const LEASE: Duration = Duration::from_secs(2);
 
 /// Running servers that make up one store, and the ways in which they can fail.
 #[async_trait]

@@ -1,8 +1,10 @@
 //! Faults of processes and of the network, written once and run on each kind of server.
 #![cfg(feature = "servers")]
 
+mod fleet;
 mod network;
 mod process;
+mod recipes;
 mod stage;
 
 macro_rules! on_each_server {
@@ -51,4 +53,11 @@ on_each_server! {
     network::short_refusal_loses_no_lock_and_no_place,
     network::short_hang_loses_no_lock_and_no_place,
     network::ten_thousand_waiters_need_no_connection_each,
+    recipes::thousand_callers_load_once,
+    recipes::killed_loader_has_one_successor,
+    recipes::stampede_example_loads_once,
+    recipes::job_started_by_five_processes_runs_once,
+    recipes::semaphore_of_three_fills_and_never_overflows,
+    recipes::killed_leader_has_one_successor,
+    recipes::fenced_transfers_keep_the_sum_and_refuse_a_stale_write,
 }

@@ -5,11 +5,11 @@ use std::time::Duration;
 use fencelock::{Error, Guard, Locks};
 use futures_util::future::join_all;
 use lock_tests::servers::{Break, LEASE, Proxy, Setup, eventually};
-use lock_tests::worker::now;
+use lock_tests::worker::{JOB, now};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
-use crate::stage::{JOB, Stage};
+use crate::stage::Stage;
 
 /// Long enough that a busy machine's delays are small beside a third of it.
 const LONG_LEASE: Duration = Duration::from_secs(6);

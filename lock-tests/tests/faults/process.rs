@@ -4,47 +4,17 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use lock_tests::servers::{LEASE, Setup, scratch};
-use lock_tests::worker::{Grant, Report, Worker, now};
+use lock_tests::worker::{Grant, JOB, Report, now};
 use tokio::process::Command;
-use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
-use crate::stage::{JOB, Stage, in_time};
+use crate::fleet::{Fleet, worker};
+use crate::stage::{Stage, in_time};
 
 const PROCESSES: usize = 8;
 const STEPS: usize = 500;
 
-struct Client {
-    worker: Worker,
-    reports: UnboundedReceiver<Report>,
-}
-
-fn worker(job: &str, url: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_worker"));
-    command.args([job, url]);
-    command
-}
-
-impl Client {
-    fn start(command: &mut Command) -> Self {
-        let (sender, reports) = unbounded_channel();
-        Self { worker: Worker::spawn(command, sender), reports }
-    }
-
-    /// Reads reports until `pick` has a value.
-    async fn until<T>(&mut self, mut pick: impl FnMut(Report) -> Option<T>) -> T {
-        loop {
-            let report = self.reports.recv().await.expect("the worker is alive");
-            assert!(!matches!(report, Report::Failed(_)), "{report:?}");
-            if let Some(value) = pick(report) {
-                return value;
-            }
-        }
-    }
-
-    async fn until_it_says(&mut self, expected: Report) {
-        self.until(|report| (report == expected).then_some(())).await;
-    }
-
+/// For a fleet of one `hold` worker.
+impl Fleet {
     async fn holds_at(&mut self, time: Duration) -> Grant {
         self.until(|report| match report {
             Report::Held(grant, at) if at >= time => Some(grant),
@@ -74,17 +44,10 @@ async fn count(job: &str, url: &str) -> (usize, Vec<u64>) {
     let directory = scratch();
     let file = directory.path().join("counter");
     std::fs::write(&file, [0; 8]).unwrap();
-    let start = |_| Client::start(worker(job, url).arg(&file).arg(STEPS.to_string()));
-    let mut clients: Vec<Client> = (0..PROCESSES).map(start).collect();
-    for client in &mut clients {
-        client.until_it_says(Report::Ready).await;
-    }
-    for client in &mut clients {
-        client.worker.cue().await;
-    }
-    for client in &mut clients {
-        client.until_it_says(Report::Done).await;
-    }
+    let mut fleet =
+        Fleet::start(PROCESSES, job, url, &[file.to_str().unwrap(), &STEPS.to_string()]);
+    fleet.until_all_say(Report::Ready).await;
+    fleet.finish().await;
     let bytes = std::fs::read(file).unwrap();
     let mut numbers = bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes);
     (numbers.next().unwrap() as usize, numbers.collect())
@@ -100,16 +63,16 @@ pub async fn eight_processes_lose_no_update(setup: &dyn Setup) {
 
 #[tokio::test]
 async fn eight_processes_lose_updates_without_the_lock() {
-    in_time(async { assert!(count("count-unlocked", "").await.0 < 4000) }).await;
+    in_time(async { assert!(count("count-unlocked", "memory://").await.0 < 4000) }).await;
 }
 
 pub async fn killed_holder_frees_its_lock_with_its_lease(setup: &dyn Setup) {
     let stage = Stage::new(setup, LEASE).await;
-    let mut holder = Client::start(&mut worker("hold", &stage.url));
+    let mut holder = Fleet::start(1, "hold", &stage.url, &[]);
     let dead = holder.holds_at(now()).await;
     let kill = async {
         stage.until_waiting(1).await;
-        holder.worker.kill().await;
+        holder.workers[0].kill().await;
         now()
     };
     let (guard, killed) = tokio::join!(async { stage.direct.lock(JOB).await.unwrap() }, kill);
@@ -123,14 +86,14 @@ pub async fn killed_holder_frees_its_lock_with_its_lease(setup: &dyn Setup) {
 
 pub async fn holder_stopped_past_its_lease_wakes_to_a_lost_lock(setup: &dyn Setup) {
     let stage = Stage::new(setup, LEASE).await;
-    let mut sleeper = Client::start(&mut worker("hold", &stage.url));
+    let mut sleeper = Fleet::start(1, "hold", &stage.url, &[]);
     let old = sleeper.holds_at(now()).await;
-    sleeper.worker.stop();
+    sleeper.workers[0].stop();
     let guard = stage.direct.lock(JOB).await.unwrap();
     let granted = now();
     assert!(u64::from(guard.token()) > old.token);
 
-    sleeper.worker.resume();
+    sleeper.workers[0].resume();
     let (last_held, released) = sleeper.lets_go().await;
     assert!(last_held < granted, "it believed in its lock on waking");
     assert!(!released, "its release hid the loss");
@@ -139,12 +102,13 @@ pub async fn holder_stopped_past_its_lease_wakes_to_a_lost_lock(setup: &dyn Setu
 }
 
 /// A `hold` worker whose wall clock is off by as much as `file` says, at each reading.
-async fn skewed(url: &str, file: &Path) -> Client {
+async fn skewed(url: &str, file: &Path) -> Fleet {
     let asked = Command::new("faketime").args(["-m", "now", "printenv", "LD_PRELOAD"]).output();
     let library = String::from_utf8(asked.await.expect("faketime is installed").stdout).unwrap();
-    let mut command = worker("hold", url);
+    let mut command = worker("hold", url, 0);
     command.env("LD_PRELOAD", library.trim()).env("FAKETIME_TIMESTAMP_FILE", file);
-    Client::start(command.env("FAKETIME_NO_CACHE", "1").env("FAKETIME_DONT_FAKE_MONOTONIC", "1"))
+    command.env("FAKETIME_NO_CACHE", "1").env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
+    Fleet::of([command])
 }
 
 fn set_clock(file: &Path, hours: i64) {
@@ -154,7 +118,7 @@ fn set_clock(file: &Path, hours: i64) {
 }
 
 /// Waits for proof that the clock is off, and then for a lease of holding.
-async fn holds_with_clock_off_by(client: &mut Client, hours: i64) -> Grant {
+async fn holds_with_clock_off_by(client: &mut Fleet, hours: i64) -> Grant {
     let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() as i64 + hours * 3600;
     let is_off = |report| match report {
         Report::WallClock(seconds) => (wall.abs_diff(seconds as i64) < 1800).then_some(()),
@@ -180,7 +144,7 @@ pub async fn wall_clocks_that_differ_and_jump_have_no_effect(setup: &dyn Setup) 
     set_clock(&second_clock, -9);
     let earlier = holds_with_clock_off_by(&mut first, 9).await;
     let cued = now();
-    first.worker.cue().await;
+    first.workers[0].cue().await;
     assert!(first.lets_go().await.1, "the first holder lost its lock");
 
     set_clock(&second_clock, 20);
@@ -188,6 +152,6 @@ pub async fn wall_clocks_that_differ_and_jump_have_no_effect(setup: &dyn Setup) 
     assert!(later.from > cued && later.token > earlier.token, "{earlier:?}, and then {later:?}");
 
     // A lease that went by this clock would last for 20 hours, and its token would be unbeaten.
-    second.worker.kill().await;
+    second.workers[0].kill().await;
     assert!(u64::from(stage.direct.lock(JOB).await.unwrap().token()) > later.token);
 }

@@ -4,9 +4,7 @@ use std::time::Duration;
 
 use fencelock::{Config, Locks, Queue};
 use lock_tests::servers::{PATIENCE, Proxy, Setup, eventually, isolated};
-
-/// The name that the cases and the `hold` worker lock.
-pub const JOB: &str = "job";
+use lock_tests::worker::JOB;
 
 /// Fails a case that hangs.
 pub async fn in_time(case: impl Future<Output = ()>) {

@@ -5,11 +5,11 @@ use std::iter::repeat_n;
 use std::time::Duration;
 
 use fastrand::Rng;
-use fencelock::{Error, Locks};
+use fencelock::Error;
 use futures_util::future::join_all;
 use lock_tests::history::{BRISK, SLOW};
 use lock_tests::worker::{Access, Grant, Report, now};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use crate::{STEP, cued};
 
@@ -17,18 +17,23 @@ use crate::{STEP, cued};
 pub struct Turn {
     pub names: Vec<String>,
     pub access: Access,
-    pub wait: Wait,
+    pub way: Way,
     asked: Duration,
     hold: Duration,
     /// Whether it ends by `release` rather than by a drop.
-    releases: bool,
+    pub releases: bool,
 }
 
-pub enum Wait {
-    Forever,
-    Never,
+/// How a turn asks for its names. The last four take one name, exclusively.
+pub enum Way {
+    Wait,
+    Try,
     /// The future is dropped after so long, which is about when its grant arrives.
     Cancel(Duration),
+    Reenter,
+    SingleFlight,
+    Cooldown,
+    Lead,
 }
 
 /// A lock under test.
@@ -38,20 +43,25 @@ pub trait Lock {
 }
 
 #[derive(Clone, Copy)]
-enum Task {
+pub enum Task {
     Mutexes,
     /// Mutexes that are often free, so that queues come and go and batches have many names.
     Rows,
     Pages,
     Pool,
     Slow(&'static str),
+    /// Leads until the cue.
+    Leader(&'static str),
 }
 
-pub async fn contend(lock: &impl Lock, worker: usize, seed: u64) {
+pub async fn contend(
+    lock: &impl Lock,
+    worker: usize,
+    seed: u64,
+    tasks: impl IntoIterator<Item = Task>,
+) {
     let mut rng = Rng::with_seed(seed);
-    let mix = [(Task::Mutexes, 2), (Task::Rows, 6), (Task::Pages, 2), (Task::Pool, 2)];
-    let brisk = mix.into_iter().flat_map(|(task, count)| repeat_n(task, count));
-    let tasks = brisk.chain(SLOW.map(Task::Slow)).map(|task| {
+    let tasks = tasks.into_iter().map(|task| {
         let mut rng = rng.fork();
         async move {
             while !cued() {
@@ -68,6 +78,15 @@ pub async fn contend(lock: &impl Lock, worker: usize, seed: u64) {
 }
 
 impl Task {
+    /// The tasks of one of the history checker's workers.
+    pub fn mix() -> impl Iterator<Item = Self> {
+        let brisk = [(Self::Mutexes, 2), (Self::Rows, 6), (Self::Pages, 2), (Self::Pool, 2)];
+        brisk
+            .into_iter()
+            .flat_map(|(task, count)| repeat_n(task, count))
+            .chain(SLOW.map(Self::Slow))
+    }
+
     fn turn(self, rng: &mut Rng) -> Turn {
         let [mutexes @ .., pages, pool] = BRISK;
         let row = format!("row-{}", rng.u8(..40));
@@ -80,17 +99,22 @@ impl Task {
             Self::Rows => (vec![row.as_str()], Access::Exclusive, 3),
             Self::Pages if rng.u8(..4) == 0 => (vec![pages], Access::Exclusive, 3),
             Self::Pages => (vec![pages], Access::Shared, 15),
-            Self::Pool => (vec![pool], Access::Slots(3), 30),
-            Self::Slow(name) => (vec![name], Access::Exclusive, 3000),
+            Self::Pool => (vec![pool], Access::Slots(3), 150),
+            Self::Slow(name) | Self::Leader(name) => (vec![name], Access::Exclusive, 3000),
         };
-        let wait = match rng.u8(..10) {
-            0 => Wait::Never,
-            1 => Wait::Cancel(Duration::from_millis(rng.u64(..5))),
-            _ => Wait::Forever,
+        let is_mutex = names.len() == 1 && access == Access::Exclusive;
+        let (way, hold) = match (self, rng.u8(..12), Duration::from_millis(rng.u64(..longest))) {
+            (Self::Leader(_), ..) => (Way::Lead, Duration::from_secs(3600)),
+            (_, 0, hold) => (Way::Try, hold),
+            (_, 1, hold) => (Way::Cancel(Duration::from_millis(rng.u64(..5))), hold),
+            (_, 2, hold) if is_mutex => (Way::Reenter, hold),
+            (_, 3, hold) if is_mutex => (Way::SingleFlight, hold),
+            (_, 4, hold) if is_mutex => (Way::Cooldown, hold),
+            (_, 5, hold) if is_mutex => (Way::Lead, hold),
+            (.., hold) => (Way::Wait, hold),
         };
-        let hold = Duration::from_millis(rng.u64(..longest));
         let names = names.into_iter().map(String::from).collect();
-        Turn { names, access, wait, asked: now(), hold, releases: rng.bool() }
+        Turn { names, access, way, asked: now(), hold, releases: rng.bool() }
     }
 }
 
@@ -125,30 +149,5 @@ pub async fn work(
         if access == Access::Exclusive {
             grants.iter().for_each(|grant| Report::Write(grant.clone()).send());
         }
-    }
-}
-
-impl Lock for Locks {
-    async fn take(&self, worker: usize, turn: &Turn) -> Result<(), Error> {
-        let request = self.lock_all(&turn.names);
-        let request = match turn.access {
-            Access::Exclusive => request,
-            Access::Shared => request.shared(),
-            Access::Slots(slots) => request.slots(slots),
-        };
-        let guard = match turn.wait {
-            Wait::Forever => request.await?,
-            Wait::Never => request.timeout(Duration::ZERO).await?,
-            Wait::Cancel(patience) => match timeout(patience, request).await {
-                Ok(guard) => guard?,
-                Err(_) => return Ok(()),
-            },
-        };
-        let token = |name| (name, guard.token_of(name).expect("a token per name").into());
-        work(worker, turn, turn.names.iter().map(String::as_str).map(token).collect(), || {
-            guard.is_held()
-        })
-        .await;
-        if turn.releases { guard.release().await } else { Ok(()) }
     }
 }

@@ -7,15 +7,13 @@ use std::time::Duration;
 use fencelock::Locks;
 use lock_tests::worker::Report;
 
-use crate::{STEP, cued};
+use crate::await_cue;
 
 /// The file is a row of 64-bit numbers: the count, and then the token behind each step of it.
 pub async fn count(locks: Option<&Locks>, path: &str, times: usize) {
     let file = File::options().read(true).write(true).open(path).unwrap();
     Report::Ready.send();
-    while !cued() {
-        tokio::time::sleep(STEP).await;
-    }
+    await_cue().await;
     for _ in 0..times {
         let Some(locks) = locks else {
             add_one(&file, 0);

@@ -3,18 +3,17 @@
 use std::time::{Duration, SystemTime};
 
 use fencelock::Locks;
-use lock_tests::worker::{Access, Grant, Report, now};
+use lock_tests::worker::{Access, Grant, JOB, Report, now};
 
 use crate::{STEP, cued};
 
-pub async fn hold(locks: &Locks) {
-    Report::Ready.send();
+pub async fn hold(locks: &Locks, worker: usize) {
     // No test lasts this long, except on a wall clock that is wrong.
     let hour = Duration::from_secs(3600);
     let asked = now();
-    let guard = locks.lock("job").takeover_after(hour).max_hold(hour).await.unwrap();
-    let (name, token) = ("job".into(), guard.token().into());
-    let grant = Grant { worker: 0, name, access: Access::Exclusive, token, asked, from: now() };
+    let guard = locks.lock(JOB).takeover_after(hour).max_hold(hour).await.unwrap();
+    let (name, token) = (JOB.into(), guard.token().into());
+    let grant = Grant { worker, name, access: Access::Exclusive, token, asked, from: now() };
     while !cued() {
         let at = now();
         if !guard.is_held() {

@@ -6,11 +6,16 @@ mod bare;
 mod contend;
 mod count;
 mod hold;
+mod recipes;
+mod take;
+mod transfer;
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-use lock_tests::worker::Report;
+use lock_tests::worker::{JOB, Report};
+
+use self::contend::{Task, contend};
 
 /// How often a holder checks its guard.
 const STEP: Duration = Duration::from_millis(20);
@@ -19,6 +24,12 @@ static CUED: AtomicBool = AtomicBool::new(false);
 
 fn cued() -> bool {
     CUED.load(SeqCst)
+}
+
+async fn await_cue() {
+    while !cued() {
+        tokio::time::sleep(STEP).await;
+    }
 }
 
 #[tokio::main(worker_threads = 2)]
@@ -35,35 +46,29 @@ async fn main() {
 
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
-    let connect = |url| async move { fencelock::connect(url).await.unwrap() };
-    // The client outlives the job, so that what it leaves behind is not hidden by its end.
-    let _locks = match arguments[..] {
-        ["hold", url] => {
-            let locks = connect(url).await;
-            hold::hold(&locks).await;
-            Some(locks)
-        }
-        ["count", url, file, times] => {
-            let locks = connect(url).await;
-            count::count(Some(&locks), file, times.parse().unwrap()).await;
-            Some(locks)
-        }
-        ["count-unlocked", _, file, times] => {
-            count::count(None, file, times.parse().unwrap()).await;
-            None
-        }
-        ["contend", url, number, seed] => {
-            let locks = fencelock::connect_lazy(url).unwrap();
-            contend::contend(&locks, number.parse().unwrap(), seed.parse().unwrap()).await;
-            Some(locks)
-        }
-        ["contend-bare", url, number, seed] => {
-            let bare = bare::Bare::new(url);
-            contend::contend(&bare, number.parse().unwrap(), seed.parse().unwrap()).await;
-            None
-        }
-        _ => panic!("unknown job {:?}", arguments.first()),
+    let [job, url, number, rest @ ..] = arguments.as_slice() else {
+        panic!("usage: worker JOB URL NUMBER [ARGUMENT]...")
     };
+    let worker: usize = number.parse().unwrap();
+    // The client outlives the job, so that what it leaves behind is not hidden by its end.
+    let locks = &fencelock::connect_lazy(url).unwrap();
+    match (*job, rest) {
+        ("hold", []) => hold::hold(locks, worker).await,
+        ("count", [file, times]) => count::count(Some(locks), file, times.parse().unwrap()).await,
+        ("count-unlocked", [file, times]) => count::count(None, file, times.parse().unwrap()).await,
+        ("contend", [seed]) => contend(locks, worker, seed.parse().unwrap(), Task::mix()).await,
+        ("contend-bare", [seed]) => {
+            contend(&bare::Bare::new(url), worker, seed.parse().unwrap(), Task::mix()).await
+        }
+        ("permits", []) => contend(locks, worker, worker as u64, [Task::Pool; 4]).await,
+        ("lead", []) => contend(locks, worker, 0, [Task::Leader(JOB)]).await,
+        ("miss", [cache, callers]) => {
+            recipes::miss(locks, worker, cache.as_ref(), callers.parse().unwrap()).await
+        }
+        ("schedule", []) => recipes::schedule(locks, worker).await,
+        ("transfer", [database]) => transfer::transfer(locks, worker, database).await,
+        _ => panic!("unknown job {job:?}, or wrong arguments"),
+    }
     Report::Done.send();
     std::future::pending().await
 }
