@@ -2,20 +2,25 @@
 #![cfg(feature = "servers")]
 
 use lock_tests::history::{History, Lock, Plan};
-use lock_tests::servers::Setup;
+use lock_tests::servers::{LEASE, Setup};
 
 fn setting<T: std::str::FromStr<Err: std::fmt::Debug>>(name: &str) -> Option<T> {
     Some(std::env::var(name).ok()?.parse().expect(name))
 }
 
-async fn run(lock: Lock, setup: &dyn Setup) -> History {
-    let plan = Plan {
+fn plan(lock: Lock) -> Plan {
+    Plan {
         worker: env!("CARGO_BIN_EXE_worker").into(),
         lock,
+        lease: LEASE,
+        only: None,
         seed: setting("FENCELOCK_TEST_SEED").unwrap_or_else(|| fastrand::u64(..)),
         grants: setting("FENCELOCK_TEST_GRANTS").unwrap_or(2000),
         faults: setting("FENCELOCK_TEST_FAULTS").unwrap_or(1),
-    };
+    }
+}
+
+async fn run(plan: Plan, setup: &dyn Setup) -> History {
     // A set-up that cannot heal panics, and that failure needs its seed too.
     println!("{plan:?}");
     let history = plan.run(setup).await;
@@ -24,7 +29,7 @@ async fn run(lock: Lock, setup: &dyn Setup) -> History {
 }
 
 async fn keeps_its_promises(setup: impl Setup) {
-    let history = run(Lock::Strict, &setup).await;
+    let history = run(plan(Lock::Strict), &setup).await;
     assert!(history.violations().is_empty(), "the history above breaks a promise");
     assert_eq!(history.most_holders("pool"), 3, "the semaphore never filled");
     assert!(history.most_holders("pages") > 1, "readers never shared");
@@ -46,10 +51,21 @@ mod redis {
         keeps_its_promises(cluster().await).await;
     }
 
-    /// The control for the two that follow: the same faults, and the default safety.
     #[tokio::test]
     async fn single_server_keeps_its_promises() {
         keeps_its_promises(single().await).await;
+    }
+
+    /// A second holder shows only if the server is back while the first still trusts its lock. The
+    /// long lease leaves time for that on a busy machine.
+    fn losses_of_data(lock: Lock) -> Plan {
+        Plan { lease: 4 * LEASE, only: Some("restart empty"), faults: 2, grants: 500, ..plan(lock) }
+    }
+
+    /// The control for the two that follow.
+    #[tokio::test]
+    async fn strict_safety_survives_losses_of_data() {
+        assert_eq!(run(losses_of_data(Lock::Strict), &single().await).await.violations(), []);
     }
 
     #[tokio::test]
@@ -66,7 +82,7 @@ mod redis {
     async fn is_caught(lock: Lock) {
         let setup = single().await;
         for _ in 0..10 {
-            let violations = run(lock, &setup).await.violations();
+            let violations = run(losses_of_data(lock), &setup).await.violations();
             if violations.iter().any(|violation| matches!(violation, Violation::Overlap(_))) {
                 return;
             }

@@ -10,7 +10,7 @@ use tokio::sync::mpsc;
 use tokio::time::sleep;
 
 use super::{History, WORKERS};
-use crate::servers::{LEASE, Setup, isolated, poll};
+use crate::servers::{Setup, isolated, poll};
 use crate::worker::{Report, Worker, now};
 
 /// The lock that the workers use.
@@ -31,6 +31,10 @@ pub struct Plan {
     pub worker: PathBuf,
     /// What the workers lock with.
     pub lock: Lock,
+    /// The lease, to which long holds and stops are scaled.
+    pub lease: Duration,
+    /// One of the set-up's faults, if no other kind is to strike.
+    pub only: Option<&'static str>,
     /// Decides the faults and the workers' choices, but not their timing.
     pub seed: u64,
     /// The least number of grants, which are spread evenly between the faults.
@@ -60,7 +64,7 @@ struct Run<'a> {
 impl Plan {
     /// Runs on `setup`, which nothing else may use meanwhile. It ends early if grants stall.
     pub async fn run(&self, setup: &dyn Setup) -> History {
-        let mut url = isolated(&setup.url(), LEASE);
+        let mut url = isolated(&setup.url(), self.lease);
         if let Lock::Relaxed = self.lock {
             url += "&safety=relaxed";
         }
@@ -105,6 +109,7 @@ impl Run<'_> {
     fn schedule(&mut self) -> Vec<Fault> {
         let mut kinds = vec![Fault::Kill, Fault::StopBriefly, Fault::StopPastLease];
         kinds.extend(self.setup.faults().into_iter().map(Fault::Store));
+        let kinds = self.plan.only.map_or(kinds, |name| vec![Fault::Store(name)]);
         let mut faults = kinds.repeat(self.plan.faults.div_ceil(kinds.len()).max(1));
         self.rng.shuffle(&mut faults);
         faults
@@ -130,7 +135,7 @@ impl Run<'_> {
     /// Returns the fault's name, once it has healed.
     async fn strike(&mut self, fault: Fault) -> String {
         let victim = self.rng.usize(..WORKERS);
-        let part_of_lease = LEASE.mul_f64(self.rng.f64());
+        let part_of_lease = self.plan.lease.mul_f64(self.rng.f64());
         match fault {
             Fault::Kill => {
                 self.workers[victim].kill().await;
@@ -142,7 +147,7 @@ impl Run<'_> {
                 "stop a worker for less than a lease".into()
             }
             Fault::StopPastLease => {
-                self.stop(victim, LEASE + part_of_lease / 2).await;
+                self.stop(victim, self.plan.lease + part_of_lease / 2).await;
                 "stop a worker past its lease".into()
             }
             // A holder that is stopped cannot learn that the store has forgotten it.

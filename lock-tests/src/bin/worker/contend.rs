@@ -49,7 +49,8 @@ pub enum Task {
     Rows,
     Pages,
     Pool,
-    Slow(&'static str),
+    /// Holds for up to one and a half of this lease.
+    Slow(&'static str, Duration),
     /// Leads until the cue.
     Leader(&'static str),
 }
@@ -79,12 +80,12 @@ pub async fn contend(
 
 impl Task {
     /// The tasks of one of the history checker's workers.
-    pub fn mix() -> impl Iterator<Item = Self> {
+    pub fn mix(lease: Duration) -> impl Iterator<Item = Self> {
         let brisk = [(Self::Mutexes, 2), (Self::Rows, 6), (Self::Pages, 2), (Self::Pool, 2)];
         brisk
             .into_iter()
             .flat_map(|(task, count)| repeat_n(task, count))
-            .chain(SLOW.map(Self::Slow))
+            .chain(SLOW.map(|name| Self::Slow(name, lease)))
     }
 
     fn turn(self, rng: &mut Rng) -> Turn {
@@ -100,7 +101,10 @@ impl Task {
             Self::Pages if rng.u8(..4) == 0 => (vec![pages], Access::Exclusive, 3),
             Self::Pages => (vec![pages], Access::Shared, 15),
             Self::Pool => (vec![pool], Access::Slots(3), 150),
-            Self::Slow(name) | Self::Leader(name) => (vec![name], Access::Exclusive, 3000),
+            Self::Slow(name, lease) => {
+                (vec![name], Access::Exclusive, lease.as_millis() as u64 * 3 / 2)
+            }
+            Self::Leader(name) => (vec![name], Access::Exclusive, 1),
         };
         let is_mutex = names.len() == 1 && access == Access::Exclusive;
         let (way, hold) = match (self, rng.u8(..12), Duration::from_millis(rng.u64(..longest))) {

@@ -52,13 +52,14 @@ async fn main() {
     let worker: usize = number.parse().unwrap();
     // The client outlives the job, so that what it leaves behind is not hidden by its end.
     let locks = &fencelock::connect_lazy(url).unwrap();
+    let mix = Task::mix(locks.config().lease());
     match (*job, rest) {
         ("hold", []) => hold::hold(locks, worker).await,
         ("count", [file, times]) => count::count(Some(locks), file, times.parse().unwrap()).await,
         ("count-unlocked", [file, times]) => count::count(None, file, times.parse().unwrap()).await,
-        ("contend", [seed]) => contend(locks, worker, seed.parse().unwrap(), Task::mix()).await,
+        ("contend", [seed]) => contend(locks, worker, seed.parse().unwrap(), mix).await,
         ("contend-bare", [seed]) => {
-            contend(&bare::Bare::new(url), worker, seed.parse().unwrap(), Task::mix()).await
+            contend(&bare::Bare::new(url), worker, seed.parse().unwrap(), mix).await
         }
         ("permits", []) => contend(locks, worker, worker as u64, [Task::Pool; 4]).await,
         ("lead", []) => contend(locks, worker, 0, [Task::Leader(JOB)]).await,
