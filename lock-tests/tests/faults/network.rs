@@ -9,10 +9,7 @@ use lock_tests::worker::{JOB, now};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
-use crate::stage::Stage;
-
-/// Long enough that a busy machine's delays are small beside a third of it.
-const LONG_LEASE: Duration = Duration::from_secs(6);
+use crate::stage::{LONG_LEASE, Stage};
 
 /// A `lock` in a task of its own.
 fn waiter(locks: &Locks) -> JoinHandle<Guard> {

@@ -8,7 +8,7 @@ use sqlx::MySqlPool;
 use tokio::process::Command;
 
 use crate::fleet::Fleet;
-use crate::stage::Stage;
+use crate::stage::{LONG_LEASE, Stage};
 
 fn began(report: &Report) -> bool {
     matches!(report, Report::Began(_))
@@ -16,7 +16,7 @@ fn began(report: &Report) -> bool {
 
 /// Has 250 callers in each of 4 processes miss one key, and gives the loads and the returns.
 async fn stampede(setup: &dyn Setup, kill_the_loader: bool) -> (usize, usize) {
-    let (stage, directory) = (Stage::new(setup, LEASE).await, scratch());
+    let (stage, directory) = (Stage::new(setup, LONG_LEASE).await, scratch());
     let cache = directory.path().join("cache").display().to_string();
     let mut fleet = Fleet::start(4, "miss", &stage.url, &[&cache, "250"]);
     fleet.until_all_say(Report::Ready).await;
@@ -48,7 +48,7 @@ pub async fn killed_loader_has_one_successor(setup: &dyn Setup) {
 }
 
 pub async fn stampede_example_loads_once(setup: &dyn Setup) {
-    let stage = Stage::new(setup, LEASE).await;
+    let stage = Stage::new(setup, LONG_LEASE).await;
     let mut example = Command::new(env!("CARGO_BIN_EXE_stampede-example"));
     let ran = example.env("FENCELOCK_URL", &stage.url).kill_on_drop(true).output().await.unwrap();
     let store = stage.direct.config().to_string();
@@ -59,7 +59,7 @@ pub async fn stampede_example_loads_once(setup: &dyn Setup) {
 }
 
 pub async fn job_started_by_five_processes_runs_once(setup: &dyn Setup) {
-    let stage = Stage::new(setup, LEASE).await;
+    let stage = Stage::new(setup, LONG_LEASE).await;
     let mut fleet = Fleet::start(5, "schedule", &stage.url, &[]);
     fleet.until_all_say(Report::Ready).await;
     fleet.finish().await;

@@ -6,6 +6,9 @@ use fencelock::{Config, Locks, Queue};
 use lock_tests::servers::{PATIENCE, Proxy, Setup, eventually, isolated};
 use lock_tests::worker::JOB;
 
+/// Long enough that a busy machine's delays are small beside a third of it.
+pub const LONG_LEASE: Duration = Duration::from_secs(6);
+
 /// Fails a case that hangs.
 pub async fn in_time(case: impl Future<Output = ()>) {
     tokio::time::timeout(3 * PATIENCE, case).await.expect("the case ends");
