@@ -12,7 +12,9 @@ pub(crate) const DDL: &str = include_str!("schema.sql");
 pub(crate) const STRIPES: u32 = 1024;
 
 /// Fails if a table is missing, and otherwise counts the stripes.
-const PROBE: &str = "SELECT COUNT(*), (SELECT 1 FROM fencelock_claims LIMIT 0), \
+///
+/// For a bare `COUNT(*)` MySQL starts a parallel scan, which takes seconds on busy cores.
+const PROBE: &str = "SELECT IFNULL(SUM(1), 0), (SELECT 1 FROM fencelock_claims LIMIT 0), \
     (SELECT 1 FROM fencelock_stamps LIMIT 0) FROM fencelock_stripes";
 
 const OTHER_ENGINES: &str = "SELECT GROUP_CONCAT(table_name) FROM information_schema.tables \
