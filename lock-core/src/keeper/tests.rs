@@ -12,7 +12,7 @@ fn claim(
     id: usize,
 ) -> oneshot::Receiver<Result<Outcome, Error>> {
     let (reply, outcome) = oneshot::channel();
-    let claim = Claim { name: name.clone(), id: ClaimId(id as u128), mode: Mode::Exclusive };
+    let claim = Claim { name: name.clone(), id: ClaimId(id as u128), mode: Mode::Shared };
     let caller = Caller { patience: Patience::Endless, queued: None, reply };
     keeper.receive(Message::Claim(claim, caller));
     outcome
@@ -57,4 +57,34 @@ fn a_late_renewal_of_an_expired_claim_does_not_end_the_grant_that_followed() {
 
     let Ok(Ok(Outcome::Granted(grant))) = outcome.try_recv() else { panic!("no grant") };
     assert_eq!(grant.loss(), None);
+}
+
+#[test]
+fn a_claim_that_comes_back_with_another_token_is_lost() {
+    let (mut keeper, name) = (Keeper::new(&Config::memory(), Moment::now()), "report".into());
+    let until = keeper.now + Duration::from_secs(3600);
+    let held = |token: u64| State::Held { token: Token::try_from(token).unwrap(), until };
+    let mut outcome = claim(&mut keeper, &name, 1);
+    answer(&mut keeper, held(1));
+    keeper.wake(Wake::Claims(vec![ClaimId(1)]));
+    answer(&mut keeper, held(2));
+    let Ok(Ok(Outcome::Granted(grant))) = outcome.try_recv() else { panic!("no grant") };
+    assert_eq!(grant.loss(), Some(crate::Loss::Gone));
+}
+
+#[test]
+fn one_hint_finds_a_thousand_granted_readers_in_a_few_batches() {
+    let (mut keeper, name) = (Keeper::new(&Config::memory(), Moment::now()), "report".into());
+    let until = keeper.now + Duration::from_secs(3600);
+    let mut outcomes: Vec<_> = (0..1000).map(|id| claim(&mut keeper, &name, id)).collect();
+    while !keeper.ready.is_empty() {
+        answer(&mut keeper, State::Waiting { until, recheck: None });
+    }
+    keeper.wake(Wake::Claims(vec![ClaimId(0)]));
+    for _ in 0..12 {
+        let Some(ops) = keeper.next_batch() else { break };
+        let held = State::Held { token: Token::try_from(1_u64).unwrap(), until };
+        keeper.applied(&ops, keeper.now, vec![Ok(held); ops.len()]);
+    }
+    assert!(outcomes.iter_mut().all(|end| matches!(end.try_recv(), Ok(Ok(Outcome::Granted(_))))));
 }

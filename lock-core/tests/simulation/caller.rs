@@ -172,10 +172,17 @@ impl Caller {
     }
 }
 
-/// `lost` fires by the guard's deadline, give or take the timer's millisecond.
+/// `lost` fires by the guard's deadline, give or take the timer's millisecond, and the claim goes.
 async fn watch(world: Arc<World>, held: Held) {
-    held.lost().await;
+    let loss = held.lost().await;
     let late = Instant::now().into_std().saturating_duration_since(held.valid_until());
     world.expect(late <= Duration::from_millis(2), || format!("{held:?} is told {late:?} late"));
     world.expect(!held.is_held(), || format!("{held:?} is held after its loss"));
+
+    // Only a revoked claim stays, so that its work can wind down.
+    sleep(PROMPT).await;
+    let Error::Lost { name, cause, .. } = loss else { return };
+    let stays = held.token_of(&name).and_then(|token| world.holder(&name, token)).is_some();
+    let may_stay = cause == Loss::Revoked || world.weather == Weather::Storm;
+    world.expect(!stays || may_stay, || format!("{held:?} stays in the store after: {cause}"));
 }
