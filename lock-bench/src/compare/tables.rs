@@ -1,0 +1,69 @@
+//! The figures, and how they stand to the targets.
+
+use std::collections::BTreeSet;
+
+use super::Samples;
+use super::workloads::Figure::{self, HandOff, HotRate, HotWait, Solo, SoloDrop, Wide};
+use crate::contenders::Contender::{
+    self, BareCommands, BareRow, DistributedLockMysql, Fencelock, Rslock, ZookeeperClient,
+};
+use crate::figures::{median, number, print_head, spread, verdict};
+use crate::label;
+use crate::servers::Store::{self, MySql, Redis, ZooKeeper};
+
+/// fencelock's figure over the peer's: at least this for a rate, and at most this for a time.
+const TARGETS: [(Store, Figure, Contender, f64); 20] = [
+    (Redis, Wide, Rslock, 3.0),
+    (Redis, Wide, BareCommands, 1.0),
+    (Redis, Solo, Rslock, 0.9),
+    (Redis, SoloDrop, Rslock, 1.7),
+    (Redis, HandOff, Rslock, 0.01),
+    (Redis, HotWait, Rslock, 0.1),
+    (Redis, HotRate, Rslock, 0.95),
+    (MySql, Wide, BareRow, 5.0),
+    (MySql, Wide, DistributedLockMysql, 1.0),
+    (MySql, Solo, BareRow, 0.8),
+    (MySql, SoloDrop, BareRow, 1.2),
+    (MySql, HandOff, BareRow, 0.1),
+    (MySql, HotWait, BareRow, 0.1),
+    (MySql, HotRate, BareRow, 0.8),
+    (ZooKeeper, Wide, ZookeeperClient, 8.0),
+    (ZooKeeper, Solo, ZookeeperClient, 1.5),
+    (ZooKeeper, SoloDrop, ZookeeperClient, 2.5),
+    (ZooKeeper, HandOff, ZookeeperClient, 1.0),
+    (ZooKeeper, HotWait, ZookeeperClient, 1.0),
+    (ZooKeeper, HotRate, ZookeeperClient, 0.95),
+];
+
+pub(super) fn print_figures(samples: &Samples) {
+    print_head(["store", "contender"].into_iter().chain(Figure::ALL.map(Figure::title)));
+    let rows: BTreeSet<_> =
+        samples.keys().map(|&(store, contender, _)| (store, contender)).collect();
+    for (store, contender) in rows {
+        let cells = Figure::ALL.map(|figure| match samples.get(&(store, contender, figure)) {
+            Some(runs) if runs.len() == 1 => number(median(runs)),
+            Some(runs) => format!("{} ±{:.0}%", number(median(runs)), spread(runs)),
+            None if figure == HandOff && !contender.waits() => "does not wait".into(),
+            None => String::new(),
+        });
+        println!("| {store} | {} | {} |", label(contender), cells.join(" | "));
+    }
+}
+
+/// Leaves out the targets for which either side did not run.
+pub(super) fn print_targets(samples: &Samples) {
+    let row = |&(store, figure, peer, target): &(Store, Figure, Contender, f64)| {
+        let (theirs, note) = if figure == SoloDrop { (Solo, "'s solo") } else { (figure, "") };
+        let ratio = median(samples.get(&(store, Fencelock, figure))?)
+            / median(samples.get(&(store, peer, theirs))?);
+        let (sign, met) =
+            if figure.is_time() { ('≤', ratio <= target) } else { ('≥', ratio >= target) };
+        let (title, peer, ratio, met) = (figure.title(), label(peer), number(ratio), verdict(met));
+        Some(format!("| {store} | {title} | {peer}{note} | {ratio}× | {sign} {target}× | {met} |"))
+    };
+    let rows: Vec<String> = TARGETS.iter().filter_map(row).collect();
+    if !rows.is_empty() {
+        print_head(["store", "figure", "against", "ratio", "target", "result"]);
+        println!("{}", rows.join("\n"));
+    }
+}

@@ -1,0 +1,199 @@
+//! What the contenders are made to do.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use clap::ValueEnum;
+use futures_util::future::try_join_all;
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use crate::contenders::{Client, Contender};
+use crate::figures::{median, quantile};
+use crate::fresh_name;
+use crate::section::Section;
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(super) enum Workload {
+    /// One task acquires and awaits the release, with a new name each time
+    Solo,
+    /// The same, but the guard is dropped; fencelock only
+    SoloDrop,
+    /// 256 tasks of one client, each as in solo
+    Wide,
+    /// One holder and a waiter on another client, with holds of 5 to 50 ms
+    HandOff,
+    /// 8 clients with 2 tasks each on one name, holding for about 2 ms
+    Hot,
+}
+
+/// What a run yields.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Figure {
+    Solo,
+    SoloDrop,
+    Wide,
+    HandOff,
+    HotRate,
+    HotWait,
+}
+
+impl Figure {
+    pub(super) const ALL: [Self; 6] =
+        [Self::Solo, Self::SoloDrop, Self::Wide, Self::HandOff, Self::HotRate, Self::HotWait];
+
+    pub(super) fn title(self) -> &'static str {
+        match self {
+            Self::Solo => "solo, cycles/s",
+            Self::SoloDrop => "solo-drop, cycles/s",
+            Self::Wide => "wide, cycles/s",
+            Self::HandOff => "hand-off, ms",
+            Self::HotRate => "hot, grants/s",
+            Self::HotWait => "hot, p99 wait in ms",
+        }
+    }
+
+    pub(super) fn is_time(self) -> bool {
+        matches!(self, Self::HandOff | Self::HotWait)
+    }
+}
+
+impl Workload {
+    pub(super) fn suits(self, contender: Contender) -> bool {
+        match self {
+            Self::Solo | Self::Wide => true,
+            Self::SoloDrop => contender == Contender::Fencelock,
+            Self::HandOff | Self::Hot => contender.waits(),
+        }
+    }
+
+    /// One run on new clients, after a warm-up of a fifth of its length.
+    pub(super) async fn run(
+        self,
+        contender: Contender,
+        url: &str,
+        length: Duration,
+    ) -> Result<Vec<(Figure, f64)>> {
+        let tasks = match self {
+            Self::Solo | Self::SoloDrop | Self::HandOff => 1,
+            Self::Wide => 256,
+            Self::Hot => 2,
+        };
+        let (first, second) =
+            (contender.connect(url, tasks).await?, contender.connect(url, 2).await?);
+        let mut clients = vec![first.clone(), second.clone()];
+        if self == Self::Hot {
+            clients.extend(try_join_all((2..8).map(|_| contender.connect(url, tasks))).await?);
+        }
+
+        // Names that are used once cannot show a second holder, so one is fought over meanwhile.
+        let warm_up = clients.iter().filter(|client| !Arc::ptr_eq(client, &second));
+        let warm_up = try_join_all(warm_up.map(|client| cycles(client, tasks, true, length / 5)));
+        tokio::try_join!(warm_up, hand_off(&first, &second, Duration::from_millis(20)))?;
+
+        let figures = match self {
+            Self::Solo => vec![(Figure::Solo, cycles(&first, tasks, true, length).await?)],
+            Self::SoloDrop => vec![(Figure::SoloDrop, cycles(&first, tasks, false, length).await?)],
+            Self::Wide => vec![(Figure::Wide, cycles(&first, tasks, true, length).await?)],
+            Self::HandOff => vec![(Figure::HandOff, hand_offs(&first, &second, length).await?)],
+            Self::Hot => hot(&clients, tasks, length).await?,
+        };
+        try_join_all(clients.iter().map(|client| client.finish())).await?;
+        Ok(figures)
+    }
+}
+
+/// Cycles a second.
+async fn cycles(
+    client: &Arc<dyn Client>,
+    tasks: u32,
+    await_release: bool,
+    length: Duration,
+) -> Result<f64> {
+    let start = Instant::now();
+    let task = |client: Arc<dyn Client>| async move {
+        let mut cycles = 0.0;
+        while start.elapsed() < length {
+            let release = client.acquire(&fresh_name()).await?;
+            if await_release {
+                release.await?;
+            }
+            cycles += 1.0;
+        }
+        anyhow::Ok(cycles)
+    };
+    let tasks: JoinSet<_> = (0..tasks).map(|_| task(client.clone())).collect();
+    let cycles: f64 = tasks.join_all().await.into_iter().sum::<Result<_>>()?;
+    Ok(cycles / start.elapsed().as_secs_f64())
+}
+
+/// The median hand-off, in milliseconds. Every contender meets the same holds.
+async fn hand_offs(
+    holder: &Arc<dyn Client>,
+    waiter: &Arc<dyn Client>,
+    length: Duration,
+) -> Result<f64> {
+    let (start, mut holds, mut times) = (Instant::now(), fastrand::Rng::with_seed(0), Vec::new());
+    while start.elapsed() < length {
+        times.push(hand_off(holder, waiter, Duration::from_millis(holds.u64(5..=50))).await?);
+    }
+    Ok(median(&times))
+}
+
+/// The milliseconds from the call that releases to the waiter's grant.
+async fn hand_off(
+    holder: &Arc<dyn Client>,
+    waiter: &Arc<dyn Client>,
+    hold: Duration,
+) -> Result<f64> {
+    let (name, section) = (fresh_name(), Section::default());
+    let release = holder.acquire(&name).await?;
+    let inside = section.enter(1)?;
+    let holding = async {
+        sleep(hold).await;
+        drop(inside);
+        let released = Instant::now();
+        release.await.map(|()| released)
+    };
+    let waiting = async {
+        let release = waiter.acquire(&name).await?;
+        let granted = Instant::now();
+        section.enter(1)?;
+        release.await.map(|()| granted)
+    };
+    let (released, granted) = tokio::try_join!(holding, waiting)?;
+    Ok(1e3 * (granted - released).as_secs_f64())
+}
+
+async fn hot(
+    clients: &[Arc<dyn Client>],
+    tasks: u32,
+    length: Duration,
+) -> Result<Vec<(Figure, f64)>> {
+    let (shared, start) = (Arc::new((fresh_name(), Section::default())), Instant::now());
+    let task = |client: &Arc<dyn Client>| {
+        let (client, shared) = (client.clone(), shared.clone());
+        async move {
+            let ((name, section), mut waits, mut grants) = (&*shared, Vec::new(), 0.0);
+            while start.elapsed() < length {
+                let asked = Instant::now();
+                let release = client.acquire(name).await?;
+                // A wait that outlasts the run counts, or starvation would not. Its grant does not.
+                waits.push(1e3 * asked.elapsed().as_secs_f64());
+                grants += f64::from(start.elapsed() < length);
+                // The timer rounds up to its next millisecond, which makes this about two.
+                section.during(1, sleep(Duration::from_millis(1))).await?;
+                release.await?;
+            }
+            anyhow::Ok((waits, grants))
+        }
+    };
+    let tasks: JoinSet<_> = (0..tasks).flat_map(|_| clients).map(task).collect();
+    let (waits, grants): (Vec<Vec<f64>>, Vec<f64>) =
+        tasks.join_all().await.into_iter().collect::<Result<_>>()?;
+    Ok(vec![
+        (Figure::HotRate, grants.iter().sum::<f64>() / length.as_secs_f64()),
+        (Figure::HotWait, quantile(&waits.concat(), 0.99)),
+    ])
+}

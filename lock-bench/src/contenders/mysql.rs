@@ -1,0 +1,93 @@
+//! The peers on MySQL.
+//!
+//! Each has a pool of 64, where sqlx's default of 10 would hold it back. The pools are open before
+//! the clock starts, and skip the ping with which sqlx would begin each use of a connection.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use distributed_lock_core::prelude::{DistributedLock, LockHandle, LockProvider};
+use distributed_lock_mysql::MySqlLockProvider;
+use sqlx::MySqlPool;
+
+use super::{Client, Release, poll};
+
+const POOL: u32 = 64;
+const POLL: Duration = Duration::from_millis(100);
+
+/// A connection goes back to its pool in the background, so one task keeps two in use.
+fn connections(tasks: u32) -> u32 {
+    POOL.min(2 * tasks)
+}
+
+pub(super) struct GetLock {
+    provider: MySqlLockProvider,
+    pool: sqlx08::MySqlPool,
+}
+
+impl GetLock {
+    pub(super) async fn connect(url: &str, tasks: u32) -> Result<Self> {
+        let options = sqlx08::mysql::MySqlPoolOptions::new().test_before_acquire(false);
+        let options = options.min_connections(connections(tasks)).max_connections(POOL);
+        let pool = options.connect(url).await?;
+        Ok(Self { provider: MySqlLockProvider::builder().pool(pool.clone()).build().await?, pool })
+    }
+}
+
+#[async_trait]
+impl Client for GetLock {
+    async fn acquire(&self, name: &str) -> Result<Release> {
+        // With no timeout it sends -1, which MariaDB refuses.
+        let handle = self.provider.create_lock(name).acquire(Some(Duration::from_secs(60))).await?;
+        Ok(Box::pin(async { Ok(handle.release().await?) }))
+    }
+
+    async fn finish(&self) -> Result<()> {
+        self.pool.close().await;
+        Ok(())
+    }
+}
+
+/// The least that a durable lock on MySQL can do: no queue, no lease and no token.
+pub(super) struct Bare(MySqlPool);
+
+impl Bare {
+    pub(super) async fn connect(url: &str, tasks: u32) -> Result<Self> {
+        let options = sqlx::mysql::MySqlPoolOptions::new().test_before_acquire(false);
+        let options = options.min_connections(connections(tasks)).max_connections(POOL);
+        let pool = options.connect(url).await?;
+        let table = "CREATE TABLE IF NOT EXISTS bench_rows \
+            (name VARBINARY(255) PRIMARY KEY, owner BIGINT UNSIGNED NOT NULL)";
+        sqlx::raw_sql(table).execute(&pool).await?;
+        Ok(Self(pool))
+    }
+}
+
+#[async_trait]
+impl Client for Bare {
+    async fn acquire(&self, name: &str) -> Result<Release> {
+        const INSERT: &str = "INSERT IGNORE INTO bench_rows VALUES (?, ?)";
+        const DELETE: &str = "DELETE FROM bench_rows WHERE name = ? AND owner = ?";
+        let owner = fastrand::u64(..);
+        let insert = || async { Ok(changes(&self.0, INSERT, name, owner).await?.then_some(())) };
+        poll(POLL, insert).await?;
+        let (pool, name) = (self.0.clone(), name.to_owned());
+        Ok(Box::pin(async move { changes(&pool, DELETE, &name, owner).await.map(drop) }))
+    }
+
+    async fn finish(&self) -> Result<()> {
+        self.0.close().await;
+        Ok(())
+    }
+}
+
+/// Whether the statement changed a row. Inserts that race for one key can deadlock, and then retry.
+async fn changes(pool: &MySqlPool, sql: &'static str, name: &str, owner: u64) -> Result<bool> {
+    loop {
+        match sqlx::query(sql).bind(name).bind(owner).execute(pool).await {
+            Err(sqlx::Error::Database(error)) if error.code().as_deref() == Some("40001") => {}
+            result => return Ok(result?.rows_affected() == 1),
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! How many requests a server has had, by its own count.
+
+use anyhow::{Context, Result};
+use fencelock::Config;
+use sqlx::{Connection, MySqlConnection, Row};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use crate::servers::{Server, Store};
+
+/// From all clients together, so nothing else may use the server.
+pub(super) async fn served(server: &Server) -> Result<f64> {
+    let url = server.url.as_str();
+    match server.store {
+        // The total of commands includes those that scripts make. These are the ones sent.
+        Store::Redis => {
+            let mut redis = redis::Client::open(url)?.get_multiplexed_async_connection().await?;
+            let info: redis::InfoDict =
+                redis::cmd("INFO").arg("commandstats").query_async(&mut redis).await?;
+            let calls = |command: &str| {
+                let line: String = info.get(&format!("cmdstat_{command}"))?;
+                line.strip_prefix("calls=")?.split(',').next()?.parse::<f64>().ok()
+            };
+            Ok(["eval", "evalsha", "ping", "subscribe"].into_iter().filter_map(calls).sum())
+        }
+        // Each statement counts, even where several share a round trip.
+        Store::MySql => {
+            let mut mysql = MySqlConnection::connect(url).await?;
+            let status = sqlx::raw_sql("SHOW GLOBAL STATUS LIKE 'Questions'");
+            let questions: String = status.fetch_one(&mut mysql).await?.try_get_unchecked(1)?;
+            mysql.close().await?;
+            Ok(questions.parse()?)
+        }
+        Store::ZooKeeper => {
+            let config: Config = url.parse()?;
+            let host = config.hosts().first().context("the URL has no host")?.to_string();
+            let (mut stream, mut reply) = (TcpStream::connect(host).await?, String::new());
+            stream.write_all(b"srvr").await?;
+            stream.read_to_string(&mut reply).await?;
+            let received = reply.lines().find_map(|line| line.strip_prefix("Received: "));
+            Ok(received.context("ZooKeeper does not answer srvr")?.parse()?)
+        }
+    }
+}

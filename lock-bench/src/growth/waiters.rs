@@ -1,0 +1,93 @@
+//! Many waiters: in one queue that moves, and in many that stand still.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use fencelock::Locks;
+use tokio::task::{JoinSet, yield_now};
+use tokio::time::sleep;
+
+use super::{requests, take};
+use crate::fresh_name;
+use crate::section::Section;
+use crate::servers::Server;
+
+const IDLE_WAITERS: u32 = 1000;
+
+/// In microseconds. The waiters share a client, and each joins again, so the queue keeps its length.
+pub(super) async fn time_per_grant(url: &str, waiters: u32, length: Duration) -> Result<f64> {
+    let (locks, name) = (fencelock::connect(url).await?, fresh_name());
+    let gate = locks.lock(&name).await?;
+    let shared = Arc::new((Section::default(), AtomicU32::new(0)));
+    let mut tasks = JoinSet::new();
+    for _ in 0..waiters {
+        let (locks, name, shared) = (locks.clone(), name.clone(), shared.clone());
+        tasks.spawn(async move {
+            loop {
+                let guard = locks.lock(&name).await?;
+                shared.0.during(1, yield_now()).await?;
+                shared.1.fetch_add(1, Relaxed);
+                guard.release().await?;
+            }
+        });
+    }
+    let time = beside(tasks, async {
+        queued(&locks, &name, waiters).await?;
+        gate.release().await?;
+        sleep(length / 5).await;
+        let (start, before) = (Instant::now(), shared.1.load(Relaxed));
+        sleep(length).await;
+        Ok(1e6 * start.elapsed().as_secs_f64() / f64::from(shared.1.load(Relaxed) - before))
+    });
+    let time = time.await?;
+    locks.close().await?;
+    Ok(time)
+}
+
+/// The requests a second while each waiter has a name, and a holder on another client.
+///
+/// They are counted for a lease, or for `most` if that is shorter.
+pub(super) async fn request_rate(server: &Server, most: Duration) -> Result<f64> {
+    let (url, prefix) = (server.url.as_str(), fresh_name());
+    let (holder, waiter) = (fencelock::connect(url).await?, fencelock::connect(url).await?);
+    let _guards = take(&holder, &prefix, IDLE_WAITERS).await?;
+    let names: Vec<String> = (0..IDLE_WAITERS).map(|index| format!("{prefix}-{index}")).collect();
+    let wait = |name: &String| {
+        let request = waiter.lock(name);
+        async { bail!("exclusion is broken: {:?} has a second holder", request.await?) }
+    };
+    let rate = beside(names.iter().map(wait).collect(), async {
+        for name in &names {
+            queued(&holder, name, 1).await?;
+        }
+        let (before, start) = (requests::served(server).await?, Instant::now());
+        sleep(most.min(waiter.config().lease())).await;
+        Ok((requests::served(server).await? - before) / start.elapsed().as_secs_f64())
+    });
+    let rate = rate.await?;
+    waiter.close().await?;
+    holder.close().await?;
+    Ok(rate)
+}
+
+async fn queued(locks: &Locks, name: &str, waiters: u32) -> Result<()> {
+    while locks.inspect(name).await?.waiters.len() < waiters as usize {
+        sleep(Duration::from_millis(100)).await;
+    }
+    Ok(())
+}
+
+/// Measures while `tasks` run, which end only if they fail, and then stops them.
+async fn beside(
+    mut tasks: JoinSet<Result<()>>,
+    measure: impl Future<Output = Result<f64>>,
+) -> Result<f64> {
+    let figure = tokio::select! {
+        figure = measure => figure,
+        Some(ended) = tasks.join_next() => ended?.and_then(|()| bail!("a waiter gave up")),
+    };
+    tasks.shutdown().await;
+    figure
+}
