@@ -14,11 +14,7 @@ pub(crate) async fn check(locks: &Locks) -> Result<(), Exit> {
     let private = (config.scheme() == "memory")
         .then(|| "name a server: memory:// excludes no other process".into());
     let mut findings = vec![Finding { topic: "store", found: config.to_string(), fix: private }];
-    findings.extend(match locks.diagnose().await {
-        // The login and many requests share one time limit. A slow store is worth a report too.
-        Err(Error::Unavailable { .. }) => locks.diagnose().await?,
-        first => first?,
-    });
+    findings.extend(locks.diagnose().await?);
     // Only a store that negotiates the lease need report it.
     if findings.iter().all(|finding| finding.topic != "lease") {
         findings.push(Finding { topic: "lease", found: human(config.lease()), fix: None });

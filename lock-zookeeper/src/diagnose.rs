@@ -1,5 +1,7 @@
 //! What an operator should know of an ensemble.
 
+use std::time::Duration;
+
 use lock_core::Finding;
 use lock_core::store::StoreError;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -10,6 +12,9 @@ use zookeeper_client::{Error, Permission};
 use crate::acl::is_world;
 use crate::connection::Connection;
 use crate::error::{Result, broken};
+
+/// The version is only nice to know, so a silent server must not use up the call's time.
+const SRVR_TIMEOUT: Duration = Duration::from_millis(500);
 
 impl Connection {
     pub(crate) async fn diagnose(&self) -> Result<Vec<Finding>> {
@@ -36,7 +41,7 @@ impl Connection {
                 version.chars().take_while(|c| c.is_ascii_digit() || *c == '.').collect::<String>(),
             )
         };
-        let version = timeout(self.settings.config.request_timeout(), ask).await.ok().flatten();
+        let version = timeout(SRVR_TIMEOUT, ask).await.ok().flatten();
         let is_old =
             self.client.list_ephemerals("/").await.is_err_and(|e| e == Error::Unimplemented);
         let unknown = if is_old { "before 3.6" } else { "3.6 or later" };
