@@ -14,7 +14,10 @@ impl Keeper {
         let soon = self.now + (self.lease / 40).min(Duration::from_millis(100));
         let at = match state {
             Some(State::Held { until, .. } | State::Waiting { until, .. }) => {
-                soon.max(sent + until.since(sent) / 3)
+                // Where a store confirms less than a lease, renewing sooner keeps more for an outage.
+                let confirmed = until.since(sent);
+                let spare = confirmed.saturating_sub(self.lease * 2 / 3);
+                soon.max(sent + spare.clamp(confirmed / 6, confirmed / 3))
             }
             _ => soon,
         };
