@@ -144,7 +144,7 @@ impl<F: Form> Request<F> {
     ///
     /// The holder is told, and the next guard starts once it has let go or its lease has run out.
     /// The waiter keeps its place in the queue, and a holder from another library is never revoked.
-    /// `try_lock` waits for a revoked holder to go if it is next, and otherwise not at all.
+    /// `try_lock`, or a timeout of zero, waits for a revoked holder to go if it is next.
     ///
     /// ```
     /// # lock_core::doctest(async |locks| {

@@ -58,11 +58,14 @@ impl<F: Form> Request<F> {
             let flight =
                 plan.locks.0.flights.join(name.clone(), |flight| flight.landed.borrow().is_none());
             let mut landed = flight.landed.subscribe();
-            // Out of time, it asks the store all the same: only the store can say that a lock is busy.
+            // Out of time, it asks the store itself: only the store can say that a lock is busy,
+            // or that the pilot has held it for too long.
+            let takeover = plan.takeover_after.map(|age| Moment::now() + age);
+            let patience = deadline.into_iter().chain(takeover).min();
             let _pilot = tokio::select! {
                 biased;
                 _ = landed.wait_for(Option::is_some) => None,
-                pilot = until(deadline, flight.pilot.lock()) => pilot,
+                pilot = until(patience, flight.pilot.lock()) => pilot,
             };
             let result = flight.landed.borrow().clone();
             if let Some(result) = result {

@@ -9,3 +9,4 @@ mod outage;
 mod properties;
 mod runtime;
 mod stub;
+mod takeover;
