@@ -12,7 +12,7 @@ use crate::{Error, Token};
 
 /// A cloneable view of a [`Guard`](crate::Guard), for the tasks that work under it.
 ///
-/// It does not keep the lock: once the guard is gone, it reports the lock as lost.
+/// It does not keep the lock: once that is released, it reports the lock as lost.
 ///
 /// ```
 /// # lock_core::doctest(async |locks| {

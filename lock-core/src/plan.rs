@@ -16,7 +16,7 @@ use crate::{Error, Guard, Locks, Mode, Owner, telemetry};
 #[derive(Clone, Debug)]
 pub(crate) struct Plan {
     pub locks: Locks,
-    owner: Option<Owner>,
+    pub owner: Option<Owner>,
     names: Result<Names, Error>,
     pub mode: Mode,
     pub timeout: Option<Duration>,
@@ -80,6 +80,10 @@ impl Plan {
         self.names.as_ref().map_err(Error::clone)
     }
 
+    pub(crate) fn is_try(&self) -> bool {
+        self.timeout == Some(Duration::ZERO)
+    }
+
     /// When a wait that starts now is over.
     pub(crate) fn deadline(&self) -> Option<Moment> {
         self.timeout.map(|timeout| Moment::now() + timeout)
@@ -139,8 +143,8 @@ impl Plan {
         loop {
             let patience = match deadline {
                 None => Patience::Endless,
-                Some(deadline) if deadline > Moment::now() => Patience::Until(deadline),
-                Some(_) => Patience::None,
+                Some(_) if self.is_try() => Patience::None,
+                Some(deadline) => Patience::Until(deadline),
             };
             let claimed = match self.takeover_after {
                 Some(age) => Box::pin(self.claim_or_take_over(name, patience, age)).await?,

@@ -35,8 +35,8 @@ impl Plan {
             }
             let queue = self.locks.inspect(&**name).await?;
             let Some(holder) = self.overdue(&queue, age).next() else { return Ok(Claimed::Busy) };
-            // Only a try that is next waits for the holder to go. A timeout has had its time.
-            if !queue.waiters.is_empty() || self.timeout != Some(Duration::ZERO) {
+            // Only a try that is next waits for the holder to go.
+            if !queue.waiters.is_empty() {
                 self.revoke_overdue(&queue, age).await?;
                 return Ok(Claimed::Busy);
             }

@@ -13,6 +13,7 @@ use crate::{Error, Locks, Mode, Request, Try};
 ///
 /// The guards of one name share a claim and a token, and the last to go releases it. An owner that
 /// holds a name exclusively can take it again in any mode, and otherwise only in the same.
+/// A `max_hold` on any of its guards bounds the claim, and so all of them.
 ///
 /// ```
 /// # lock_core::doctest(async |locks| {

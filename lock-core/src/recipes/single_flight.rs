@@ -1,5 +1,8 @@
 //! One load for a whole fleet: the cure for the cache stampede.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use tokio::sync::{Mutex, watch};
 
 use crate::plan::{Plan, until};
@@ -55,8 +58,15 @@ impl<F: Form> Request<F> {
             if let Some(value) = look().await? {
                 return Ok(F::done(value));
             }
-            let flight =
-                plan.locks.0.flights.join(name.clone(), |flight| flight.landed.borrow().is_none());
+            let flight = match plan.owner {
+                // It may hold the very lock that another pilot waits for.
+                Some(_) => Arc::default(),
+                None => plan
+                    .locks
+                    .0
+                    .flights
+                    .join(name.clone(), |flight| flight.landed.borrow().is_none()),
+            };
             let mut landed = flight.landed.subscribe();
             // Out of time, it asks the store itself: only the store can say that a lock is busy,
             // or that the pilot has held it for too long.
@@ -114,10 +124,14 @@ where
     Look: Future<Output = Result<Option<T>, E>>,
 {
     let (mut probe, mut reader) = (plan.clone(), plan.clone());
-    (probe.takeover_after, reader.mode) = (None, Mode::Shared);
+    (probe.timeout, probe.takeover_after, reader.mode) = (Some(Duration::ZERO), None, Mode::Shared);
     for _ in 0..WAITS {
-        if let Ok(guard) = probe.acquire_by(Some(Moment::now())).await {
-            return Ok(Turn::Load(guard));
+        match until(deadline.filter(|_| !plan.is_try()), probe.acquire()).await {
+            Some(Ok(guard)) => return Ok(Turn::Load(guard)),
+            Some(Err(error @ Error::Unavailable { .. })) if plan.is_try() => {
+                return Ok(Turn::Refused(error));
+            }
+            _ => {}
         }
         if let Err(error) = reader.acquire_by(deadline).await {
             return Ok(Turn::Refused(error));

@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod bounds;
+mod combined;
 mod config;
 mod heap;
 mod memory;
@@ -9,4 +10,3 @@ mod outage;
 mod properties;
 mod runtime;
 mod stub;
-mod takeover;
