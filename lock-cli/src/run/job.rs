@@ -13,7 +13,7 @@ use tokio::time::timeout;
 
 use super::link::{Link, Order, Report};
 use super::schedule::{self, Schedule};
-use super::signals::{self, Caught};
+use super::signals::{self, Caught, Interruption};
 use super::{supervisor, tree};
 use crate::args::Run;
 use crate::exit::Exit;
@@ -24,16 +24,20 @@ const HEAD_START: Duration = Duration::from_millis(100);
 /// Allows for the time between the grant, from which `max_hold` counts, and the start.
 const SLACK: Duration = Duration::from_millis(250);
 
+const LINGERING: &str =
+    "the command has ended; holding the lock for the processes that it left (see -o)";
+
 pub(super) struct Job {
     supervisor: Child,
     link: Link,
+    interruption: Interruption,
     started: Cell<bool>,
     last_report: OnceCell<Report>,
 }
 
 impl Job {
     /// Starts a supervisor, which waits for the order to start `command`.
-    pub(super) fn prepare(command: &[OsString]) -> io::Result<Self> {
+    pub(super) fn prepare(command: &[OsString], interruption: Interruption) -> io::Result<Self> {
         // If the supervisor dies, the work falls to this process.
         tree::adopt_orphans()?;
         // An inherited SIG_IGN would have the kernel collect children unseen. A handler ends that.
@@ -45,7 +49,8 @@ impl Job {
             .args(command)
             .stdin(far_end)
             .spawn()?;
-        Ok(Self { supervisor, link, started: Cell::new(false), last_report: OnceCell::new() })
+        let (started, last_report) = (Cell::new(false), OnceCell::new());
+        Ok(Self { supervisor, link, interruption, started, last_report })
     }
 
     pub(super) fn has_started(&self) -> bool {
@@ -77,14 +82,20 @@ impl Job {
             schedule: Schedule::before(deadline),
             spare_orphans: args.close,
         });
+        let mut has_lingered = false;
         let report = loop {
             // Renewals are not announced. This sees each one well before the schedule is due.
             let pause = deadline.saturating_duration_since(Instant::now()) / 32;
             match timeout(pause.max(Duration::from_millis(1)), self.link.receive()).await {
-                Ok(Some(Report::Lingering)) => note(
-                    "the command has ended; holding the lock for the processes that it left (see -o)"
-                        .into(),
-                ),
+                Ok(Some(Report::Lingering)) => {
+                    has_lingered = true;
+                    note(LINGERING.into());
+                }
+                // Neither the caller nor a cooldown may take work that was cut short for success.
+                // The supervisor cannot tell: a signal to the whole group reaches the work first.
+                Ok(Some(done @ Report::Exited(0))) if has_lingered => {
+                    break Some(self.interruption.signal().map_or(done, Report::Signalled));
+                }
                 Ok(report) => break report,
                 Err(_) if deadline == held.valid_until() => {}
                 Err(_) => {

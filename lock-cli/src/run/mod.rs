@@ -33,7 +33,7 @@ const PROMPT: Duration = Duration::from_millis(50);
 pub(crate) async fn run(locks: &Locks, args: &Run) -> Result<(), Exit> {
     let mut signals = Signals::catch().map_err(Exit::cannot_start)?;
     // The supervisor starts up while the lock is asked for.
-    let job = Job::prepare(&command(args)).map_err(|error| {
+    let job = Job::prepare(&command(args), signals.interruption.clone()).map_err(|error| {
         Exit::cannot_start(format_args!("cannot start the command's supervisor: {error}"))
     })?;
     let progress = Progress::new();

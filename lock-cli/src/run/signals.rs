@@ -1,6 +1,8 @@
 //! The signals that are meant for the command.
 
 use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures_util::StreamExt;
 use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
@@ -17,15 +19,24 @@ pub(super) struct Caught {
     pub typed: bool,
 }
 
-impl Caught {
-    pub(super) fn asks_to_end(self) -> bool {
-        !matches!(self.number, SIGUSR1 | SIGUSR2)
+pub(super) fn asks_to_end(signal: i32) -> bool {
+    !matches!(signal, SIGUSR1 | SIGUSR2)
+}
+
+/// The last signal that asked for the end. The handler itself sets it, so it is never late.
+#[derive(Clone, Default)]
+pub(super) struct Interruption(Arc<AtomicUsize>);
+
+impl Interruption {
+    pub(super) fn signal(&self) -> Option<i32> {
+        i32::try_from(self.0.load(Ordering::SeqCst)).ok().filter(|&number| number != 0)
     }
 }
 
 pub(super) struct Signals {
     stream: SignalsInfo<WithRawSiginfo>,
     ctrl_c: bool,
+    pub interruption: Interruption,
 }
 
 impl Signals {
@@ -39,7 +50,11 @@ impl Signals {
         let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
         let ignored = ignored.and_then(|mask| u128::from_str_radix(mask.trim(), 16).ok());
         let heeded = PASSED_ON.into_iter().filter(|n| ignored.unwrap_or(0) >> (n - 1) & 1 == 0);
-        Ok(Self { stream: SignalsInfo::new(heeded)?, ctrl_c: false })
+        let (stream, interruption) = (SignalsInfo::new(heeded.clone())?, Interruption::default());
+        for number in heeded.filter(|&number| asks_to_end(number)) {
+            signal_hook::flag::register_usize(number, interruption.0.clone(), number as usize)?;
+        }
+        Ok(Self { stream, ctrl_c: false, interruption })
     }
 
     pub(super) async fn next(&mut self) -> Caught {

@@ -6,7 +6,7 @@ use rustix::process::{Pid, Signal, WaitStatus, kill_process};
 
 use super::link::Report;
 use super::schedule::{Schedule, now};
-use super::signals::Caught;
+use super::signals::{Caught, asks_to_end};
 use super::tree;
 
 pub(super) struct Work {
@@ -64,13 +64,7 @@ impl Work {
 
     /// Passes on a signal that the holder, which is in the process `group`, has caught.
     pub(super) fn pass_on(&mut self, caught: Caught, group: Option<i32>) {
-        if caught.asks_to_end() {
-            // The work is cut short, which neither the caller nor a cooldown may take for success.
-            if !self.interrupted && self.ended == Some(Report::Exited(0)) {
-                self.ended = Some(Report::Signalled(caught.number));
-            }
-            self.interrupted = true;
-        }
+        self.interrupted |= asks_to_end(caught.number);
         // To many programs a second Ctrl-C means "skip the cleanup".
         let has_it = caught.typed && tree::stat(self.child).map(|stat| stat.group) == group;
         if let Some(signal) = Signal::from_named_raw(caught.number)

@@ -66,6 +66,7 @@ on!(redis:
     signals::signal_is_passed_on_and_the_lock_held_until_the_command_ends,
     signals::signal_ends_what_the_command_leaves_behind,
     signals::work_cut_short_after_the_command_has_ended_is_no_success,
+    signals::work_cut_short_by_a_signal_to_the_group_is_no_success,
     signals::signal_during_the_wait_withdraws_the_claim,
     terminal::wait_shows_holder_and_place_and_then_the_command_has_the_terminal,
     terminal::ctrl_c_reaches_the_command_once,

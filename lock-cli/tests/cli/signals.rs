@@ -1,8 +1,9 @@
 //! Signals that are sent to `fencelock run`.
 
+use lock_tests::servers::eventually;
 use rustix::process::Signal;
 
-use crate::stage::{Ended, JOB, Stage, is_alive, until_gone};
+use crate::stage::{Ended, FENCELOCK, JOB, LEASE, Process, Stage, is_alive, until_gone};
 
 pub(crate) async fn signal_is_passed_on_and_the_lock_held_until_the_command_ends(stage: &Stage) {
     for signal in [Signal::TERM, Signal::INT, Signal::HUP, Signal::QUIT, Signal::USR1] {
@@ -45,4 +46,24 @@ pub(crate) async fn work_cut_short_after_the_command_has_ended_is_no_success(sta
     assert_eq!(holder.end().await, Ended::quietly(143, ""));
     let again = stage.run(&["run", "--cooldown=1h", JOB, "echo", "ran"]).await;
     assert_eq!(again, Ended::quietly(0, "ran\n"));
+}
+
+pub(crate) async fn work_cut_short_by_a_signal_to_the_group_is_no_success(stage: &Stage) {
+    // No renewal falls due while the holder is stopped.
+    let url = stage.url.replace(&format!("={}ms", LEASE.as_millis()), "=1h") + "&safety=relaxed";
+    let line = r#"exec "$0" run --verbose --cooldown=1h job -c 'sleep 300 & echo $PPID' 2>&1"#;
+    let mut holder = Process::start("sh", &["-c", line, FENCELOCK], &url);
+    holder.read_until("with token").await;
+    holder.read_until("\n").await;
+    let supervisor = holder.read_pid().await;
+    holder.read_until("(see -o)\n").await;
+
+    // The supervisor sees the work end before the holder can tell it why.
+    holder.signal(Signal::STOP);
+    holder.signal_group(Signal::TERM);
+    eventually("the supervisor ends", || async { (!is_alive(supervisor)).then_some(()) }).await;
+    holder.signal(Signal::CONT);
+    assert_eq!(holder.end().await, Ended::quietly(143, ""));
+    let again = Process::start(FENCELOCK, &["run", "--cooldown=1h", JOB, "echo", "ran"], &url);
+    assert_eq!(again.end().await, Ended::quietly(0, "ran\n"));
 }
