@@ -4,6 +4,7 @@ mod args;
 mod check;
 mod exit;
 mod json;
+mod log;
 mod revoke;
 #[cfg(target_os = "linux")]
 mod run;
@@ -52,6 +53,7 @@ async fn on_store(url: Option<String>, action: Action) -> Result<(), Exit> {
     let url = url.filter(|url| !url.trim().is_empty()).ok_or_else(|| {
         Exit::usage("no store is given; pass --url or set FENCELOCK_URL, as in redis://HOST:6379")
     })?;
+    log::print_errors();
     // `connect` would cost a round trip, and wait out a store's pause even under `-n`.
     let locks = fencelock::connect_lazy(url)?;
     let result = act(&locks, action).await;

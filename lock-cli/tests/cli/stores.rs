@@ -3,7 +3,7 @@
 mod redis {
     use lock_tests::servers::redis::{Server, image};
 
-    use crate::stage::{Ended, FENCELOCK, Process};
+    use crate::stage::{Ended, FENCELOCK, HOLD, Process};
 
     async fn run(url: &str, line: &str) -> Ended {
         Process::start(FENCELOCK, &line.split(' ').collect::<Vec<_>>(), url).end().await
@@ -40,6 +40,19 @@ mod redis {
             assert!(status == Some(75) && errors.contains("denied"), "{line}: {errors}");
             assert!(!(output + &errors).contains("hunter2"));
         }
+    }
+
+    #[tokio::test]
+    async fn run_that_cannot_be_stamped_says_so() {
+        let server = Server::new(image(0), "").await;
+        let args = ["run", "--cooldown=1h", "job\x1b", "-c", HOLD];
+        let mut holder = Process::start(FENCELOCK, &args, &(server.url() + "?safety=relaxed"));
+        holder.read_until("started\n").await;
+        server.run("ACL SETUSER default -eval -evalsha -set").await;
+        holder.send("\n").await;
+        let Ended { status, errors, .. } = holder.end().await;
+        assert!(status == Some(0) && errors.contains("the run was not stamped"), "{errors}");
+        assert!(errors.contains(r"job\u{1b}") && !errors.contains('\x1b'), "{errors}");
     }
 
     #[tokio::test]
