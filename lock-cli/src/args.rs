@@ -6,6 +6,8 @@ use std::time::Duration;
 use clap::{Parser, Subcommand, ValueHint, value_parser};
 use fencelock::Token;
 
+use crate::text::has_password;
+
 const EXAMPLES: &str = "\
 Examples:
   export FENCELOCK_URL=redis://127.0.0.1:6379
@@ -66,6 +68,7 @@ pub(crate) enum Action {
     #[command(after_help = "Example:\n  fencelock status deploy --json")]
     Status {
         /// The lock's name
+        #[arg(value_parser = name)]
         name: String,
         /// Print JSON
         #[arg(long)]
@@ -76,6 +79,7 @@ pub(crate) enum Action {
     #[command(after_help = "Example:\n  fencelock list backup:")]
     List {
         /// Only names that start with this
+        #[arg(value_parser = name)]
         prefix: Option<String>,
         /// Print JSON
         #[arg(long)]
@@ -86,6 +90,7 @@ pub(crate) enum Action {
     #[command(after_help = "Example:\n  fencelock break deploy --token 1742")]
     Break {
         /// The lock's name
+        #[arg(value_parser = name)]
         name: String,
         /// Only the holder with this token, as status shows it
         #[arg(long, value_name = "N")]
@@ -155,12 +160,21 @@ pub(crate) struct Run {
     pub line: Option<OsString>,
 
     /// The lock's name
+    #[arg(value_parser = name)]
     pub name: String,
 
     /// The command and its arguments
     #[arg(required_unless_present = "line", trailing_var_arg = true)]
     #[arg(value_hint = ValueHint::CommandWithArguments)]
     pub command: Vec<OsString>,
+}
+
+/// A name is printed and stored, so a misplaced URL must not become one.
+fn name(text: &str) -> Result<String, &'static str> {
+    if has_password(text) {
+        return Err("a URL with a password is no name; for the store, use --url");
+    }
+    Ok(text.into())
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {

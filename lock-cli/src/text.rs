@@ -48,6 +48,17 @@ pub(crate) fn without_login(typed: &str) -> String {
     }
 }
 
+/// Whether this is a URL with a password, percent-encoded or not, in its login or as an option.
+pub(crate) fn has_password(typed: &str) -> bool {
+    let Some((_, rest)) = typed.split_once("://") else { return false };
+    let login = rest.rsplit_once('@').and_then(|(login, _)| login.split_once(':'));
+    // In `host:8080/@ann` the `@` belongs to the path.
+    let is_port = |text: &str| text.split_once('/').is_some_and(|(n, _)| n.parse::<u16>().is_ok());
+    let mut options = rest.split(['?', '&']).skip(1).filter_map(|option| option.split_once('='));
+    login.is_some_and(|(user, password)| !user.contains('/') && !is_port(password))
+        || options.any(|(key, _)| matches!(&*key.to_lowercase(), "pass" | "password"))
+}
+
 /// A duration in its two greatest units.
 pub(crate) fn human(span: Duration) -> String {
     match span.as_secs() {

@@ -140,6 +140,24 @@ fn password_reaches_no_output() {
 }
 
 #[test]
+fn url_with_a_password_is_no_name_and_other_urls_are() {
+    for url in [
+        "redis://:hunter2@127.0.0.1",
+        "mysql://app:hunter2/x@127.0.0.1/app",
+        "redis+unix:///socket?db=1&pass=hunter2",
+    ] {
+        for args in [&["run", url, "true"][..], &["status", url], &["break", url], &["list", url]] {
+            let (status, output, error) = fencelock(args);
+            assert_eq!((status, &*output), (64, ""), "{args:?}: {error}");
+            assert!(error.contains("use --url") && !error.contains("hunter2"), "{error}");
+        }
+    }
+    for name in ["https://127.0.0.1:8080/@ann", "ssh://git@127.0.0.1:22", "mail:ann@localhost"] {
+        assert_eq!(fencelock(&["run", name, "true"]).0, 0, "{name}");
+    }
+}
+
+#[test]
 fn store_that_is_down_gives_75_and_is_never_busy() {
     let port = lock_tests::servers::free_port();
     for url in ["redis://HOST", "zk://HOST", "mysql://app@HOST/app"] {
