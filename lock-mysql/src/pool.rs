@@ -30,6 +30,8 @@ struct State {
     idle: Vec<(Session, Epoch)>,
     /// The marker that the newest connection found.
     known: Option<i64>,
+    /// A connection was given up, and no call has set out to replace it yet.
+    has_lost_one: bool,
 }
 
 /// A connection that is in use. It returns to the pool when dropped, if it is sound.
@@ -48,7 +50,12 @@ impl Pool {
         let idle = self.state().idle.pop();
         let (session, epoch) = match idle.filter(|(session, _)| !self.is_stale(session)) {
             Some(idle) => idle,
-            None => self.open().await?,
+            None => {
+                if std::mem::take(&mut self.state().has_lost_one) {
+                    tracing::info!(store = %self.config, "reconnecting");
+                }
+                self.open().await?
+            }
         };
         Ok(Link { pool: self, session: Some(session), epoch })
     }
@@ -146,7 +153,8 @@ impl Link<'_> {
 
 impl Drop for Link<'_> {
     fn drop(&mut self) {
-        let idle = &mut self.pool.state().idle;
+        let State { idle, has_lost_one, .. } = &mut *self.pool.state();
+        *has_lost_one |= !self.session.as_ref().is_some_and(|session| session.is_sound);
         match self.session.take() {
             Some(session) if session.is_sound => idle.push((session, self.epoch)),
             // What broke this one has probably broken all that have not been used since, and each

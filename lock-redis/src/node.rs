@@ -89,7 +89,9 @@ impl Node {
 
     async fn link(&self, lane: Lane) -> Result<Link, StoreError> {
         let mut slot = self.lanes.get(lane as usize).ok_or_else(garbled)?.lock().await;
-        slot.take_if(|link| link.broken.load(Relaxed));
+        if slot.take_if(|link| link.broken.load(Relaxed)).is_some() {
+            tracing::info!(server = %self.address, "reconnecting");
+        }
         if let Some(link) = &*slot {
             return Ok(link.clone());
         }
