@@ -1,6 +1,7 @@
 //! Faults of processes and of the network, written once and run on each kind of server.
 #![cfg(feature = "servers")]
 
+mod blocking;
 mod fleet;
 mod network;
 mod process;
@@ -39,6 +40,7 @@ macro_rules! on_each_server {
 }
 
 on_each_server! {
+    blocking::blocking_client_holds_while_its_thread_sleeps_and_leaves_nothing,
     process::eight_processes_lose_no_update,
     process::killed_holder_frees_its_lock_with_its_lease,
     process::holder_stopped_past_its_lease_wakes_to_a_lost_lock,

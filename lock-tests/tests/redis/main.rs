@@ -10,6 +10,7 @@ mod memory;
 mod neighbours;
 mod queue;
 mod sentinel;
+mod tls;
 mod urls;
 
 use std::time::Duration;

@@ -28,8 +28,8 @@ mod plain {
 
     async fn store() -> Arc<ZooKeeper> {
         match std::env::var("FENCELOCK_TEST_ZOOKEEPER_URL") {
-            Ok(url) => Arc::new(zookeeper::existing(&url)),
-            Err(_) => SINGLE.get().await,
+            Ok(url) if !url.is_empty() => Arc::new(zookeeper::existing(&url)),
+            _ => SINGLE.get().await,
         }
     }
 

@@ -8,6 +8,9 @@ use crate::servers::{Certs, Container, Spec, free_port};
 /// The password of every user but `root`.
 pub const PASSWORD: &str = "hunter2-secret";
 
+/// The servers' own time zone: far from UTC, and with daylight saving.
+const ZONE: &str = "NZST-12NZDT,M9.5.0,M4.1.0/3";
+
 /// Which server to run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flavor {
@@ -45,7 +48,8 @@ impl Server {
             None => flavor.pick("--tls-version=", "--skip-ssl"),
         };
         let command = format!(
-            "mysqld --no-defaults --user=root --datadir=/data --bind-address=127.0.0.1 --port={port} \
+            "env TZ={ZONE} \
+             mysqld --no-defaults --user=root --datadir=/data --bind-address=127.0.0.1 --port={port} \
              --socket=/tmp/mysql.sock --skip-performance-schema --max-connections=1000 \
              --max-connect-errors=1000000 --server-id={port} {own} {tls}"
         );

@@ -4,11 +4,13 @@ mod cluster;
 mod sentinel;
 mod server;
 mod single;
+mod tls;
 
 pub use self::cluster::{Cluster, NODE_TIMEOUT, cluster};
 pub use self::sentinel::{SERVICE, Sentinels, replicated};
 pub use self::server::Server;
 pub use self::single::{Existing, PUBSUB_RIGHTS, RIGHTS, Single, secured, single, without_pubsub};
+pub use self::tls::{Tls, tls_cluster, tls_sentinel};
 
 /// One of the three images. The set-ups take different ones, and the matrix moves each on by one.
 pub fn image(turn: usize) -> &'static str {
