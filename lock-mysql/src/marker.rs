@@ -137,8 +137,10 @@ async fn establish(session: &mut Session, known: Option<i64>) -> Result<Marker, 
         Some(marker) if is_whole && marker.follows(known) => return Ok(marker),
         marker => marker.map(|marker| marker.since),
     };
+    // A replica that replays a statement would put in its own name. It is sent a variable's value.
+    session.query(format!("SET @server = {SERVER}")).await?;
     let record_loss = format!(
-        "UPDATE fencelock_marker SET server = {SERVER}, since = {MICROS}, after_loss = TRUE"
+        "UPDATE fencelock_marker SET server = @server, since = {MICROS}, after_loss = TRUE"
     );
     if let Some(seen) = seen {
         // Only the first of many clients gets through, and it does so before a table is back.
@@ -149,7 +151,7 @@ async fn establish(session: &mut Session, known: Option<i64>) -> Result<Marker, 
     }
     if seen.is_none() {
         let after_loss = known.is_some();
-        let add = format!("INTO fencelock_marker VALUES (1, {SERVER}, {MICROS}, {after_loss})");
+        let add = format!("INTO fencelock_marker VALUES (1, @server, {MICROS}, {after_loss})");
         let verb = if after_loss { "REPLACE" } else { "INSERT IGNORE" };
         session.query(format!("{verb} {add}")).await?;
     }

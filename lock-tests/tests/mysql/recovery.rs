@@ -146,3 +146,24 @@ async fn a_failover_and_back_that_left_no_trace_is_told_by_a_client_that_saw_it(
         1
     );
 }
+
+#[tokio::test]
+async fn a_promotion_is_seen_where_statements_replicate_as_text() {
+    let pair = Replicated::start(Flavor::MySql).await;
+    let as_text = "SET GLOBAL binlog_format = 'STATEMENT'";
+    pair.primary().sql(as_text).await;
+    pair.primary().sql("DELETE FROM locks.fencelock_marker").await;
+    Client::connect(&pair.url(), STEADY).await;
+    for marker in ["a first marker", "one that records a loss"] {
+        pair.catch_up().await;
+        pair.stop_replication().await;
+        pair.replica().sql(as_text).await;
+        let before = pair.replica().sql("SELECT since FROM locks.fencelock_marker").await;
+        let before: i64 = before[0].get_unchecked(0);
+        pair.swap(false).await;
+        Client::connect(&pair.url(), STEADY).await;
+        let loss =
+            format!("SELECT 1 FROM locks.fencelock_marker WHERE after_loss AND since > {before}");
+        assert_eq!(pair.primary().sql(&loss).await.len(), 1, "{marker}");
+    }
+}
