@@ -5,8 +5,8 @@ mod sentinel;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use lock_core::store::{Moment, StoreError};
@@ -29,6 +29,8 @@ pub(crate) struct Topology {
     /// Held while a new map is fetched, so that concurrent calls share it.
     fetching: tokio::sync::Mutex<()>,
     misrouted: Arc<AtomicBool>,
+    /// How many sentinels there are. Only a majority of that many can lower it.
+    electorate: AtomicUsize,
 }
 
 struct Map {
@@ -65,8 +67,8 @@ impl Map {
 
 impl Topology {
     pub(crate) fn new(settings: Arc<Settings>) -> Self {
-        let (nodes, map, fetching, misrouted) = Default::default();
-        Self { settings, nodes, map, fetching, misrouted }
+        let (nodes, map, fetching, misrouted, electorate) = Default::default();
+        Self { settings, nodes, map, fetching, misrouted, electorate }
     }
 
     /// Groups calls by the server that has their slot.

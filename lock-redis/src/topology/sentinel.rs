@@ -5,6 +5,7 @@
 //! was sent before that pause began, and a lease counted from then ends before the pause does.
 
 use std::collections::HashMap;
+use std::sync::atomic::Ordering::Relaxed;
 
 use lock_core::store::{Moment, StoreError};
 use redis::Value;
@@ -33,10 +34,13 @@ impl Topology {
         known.iter().for_each(|sentinel| self.ask(sentinel, &question, &sender));
 
         let listed = self.settings.addresses.len();
-        let (mut electorate, mut answered, mut failure) = (listed, 0, None);
+        // A sentinel that was reset knows no peers, and must not become a majority by that.
+        let remembered = self.electorate.load(Relaxed);
+        let (mut reported, mut answered, mut failure) = (listed, 0, None);
+        let mut members = Vec::new();
         let mut votes = HashMap::<String, Address>::new();
         while answered < known.len()
-            && let Some((_, replies)) = answers.recv().await
+            && let Some((address, replies)) = answers.recv().await
         {
             answered += 1;
             let Vote { voter, primary, peers } = match replies.and_then(|r| vote(r, service)) {
@@ -46,21 +50,24 @@ impl Topology {
                     continue;
                 }
             };
-            electorate = electorate.max(peers.len() + 1);
+            votes.insert(voter, primary.clone());
+            reported = reported.max(peers.len() + 1).max(votes.len());
             // The URL lists only some of them.
-            let peers = if electorate > listed { peers } else { Vec::new() };
+            let peers = if reported > listed { peers } else { Vec::new() };
             for peer in &peers {
                 if !known.contains(peer) {
                     self.ask(peer, &question, &sender);
                     known.push(peer.clone());
                 }
             }
-            votes.insert(voter, primary.clone());
+            members.extend(peers.into_iter().chain([address]));
             let agreeing = votes.values().filter(|named| **named == primary).count();
-            if agreeing > electorate / 2 || !self.needs_confirming() {
-                return Ok(Map::whole(primary, peers, asked));
+            if agreeing > reported.max(remembered) / 2 || !self.needs_confirming() {
+                self.electorate.store(reported, Relaxed);
+                return Ok(Map::whole(primary, members, asked));
             }
         }
+        let electorate = reported.max(remembered);
         Err(match failure {
             Some(error) if votes.is_empty() => error,
             failure => StoreError::Unavailable(format!(

@@ -136,3 +136,20 @@ async fn lease_counts_from_the_sentinels_word_and_their_own_failover_is_followed
     setup.primary().await.kill().await;
     succeed(&locks, "a", &old).await;
 }
+
+#[tokio::test]
+async fn sentinel_that_forgets_its_peers_is_no_majority_alone() {
+    let setup = replicated().await;
+    let url = format!("redis+sentinel://127.0.0.1:{}/{SERVICE}", setup.sentinels[0].port());
+    let store = store(&url, "");
+    eventually("the store answers", || async { store.inspect("a").await.ok() }).await;
+    setup.sentinels[1].kill().await;
+    setup.sentinels[2].kill().await;
+    let refusal = || async {
+        let error = store.inspect("a").await.err()?;
+        error.to_string().contains("no majority of the 3 sentinels").then_some(())
+    };
+    eventually("the majority is missed", refusal).await;
+    setup.sentinels[0].run(&format!("SENTINEL RESET {SERVICE}")).await;
+    assert!(refusal().await.is_some(), "one sentinel of three was enough");
+}
