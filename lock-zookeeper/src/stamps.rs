@@ -2,6 +2,7 @@
 //!
 //! Servers refuse nodes with a time to live unless they are set up for them, so clients sweep.
 
+use std::iter::once;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -13,10 +14,13 @@ use zookeeper_client::{CreateMode, Error, Stat};
 use crate::connection::Connection;
 use crate::error::{Result, at, lost};
 use crate::inspect::between;
-use crate::multi::{Found, Packing, Read, Step, Write};
+use crate::multi::{Found, Read, Write};
 
 /// How many leases pass between the looks for stamps that other clients have left.
 const IDLE: u32 = 30;
+
+/// How many stamps a sweep takes at a time. Renewals wait behind it on the same connection.
+const CHUNK: usize = 64;
 
 #[derive(Default)]
 pub(crate) struct Sweeps {
@@ -45,19 +49,19 @@ impl Connection {
         let data = u64::try_from(keep.as_millis()).unwrap_or(u64::MAX).to_string().into_bytes();
         let mut exists = true;
         for _ in 0..8 {
-            let step = if exists {
-                vec![Write::Set(path.clone(), data.clone(), None)]
+            let write = if exists {
+                Write::Set(path.clone(), data.clone(), None)
             } else {
-                // A new node has an old one's version. The parent's version tells a sweep of it.
-                let create = Write::Create(path.clone(), data.clone(), CreateMode::Persistent);
-                vec![Write::Set(layout.stamps.clone(), Vec::new(), None), create]
+                Write::Create(path.clone(), data.clone(), CreateMode::Persistent)
             };
-            match self.commit_one(step).await? {
+            match self.commit_one(vec![write]).await? {
                 Ok(_) => {
                     self.sweeps.expect(keep);
                     // A program that only runs one job and exits would never get to sweep.
-                    if !self.sweeps.has_begun.load(Relaxed) {
-                        let _ = timeout(Duration::from_secs(1), self.sweep()).await;
+                    if !self.sweeps.has_begun.load(Relaxed)
+                        && timeout(Duration::from_secs(1), self.sweep()).await.is_err()
+                    {
+                        self.sweeps.expect(Duration::ZERO);
                     }
                     return Ok(());
                 }
@@ -108,26 +112,35 @@ impl Connection {
         self.sweeps.has_begun.store(true, Relaxed);
         self.sweeps.due.send_replace(Some(Moment::now() + self.lease() * IDLE));
         let parent = &self.settings.layout.stamps;
-        let (children, version) = match self.client.get_children(parent).await {
-            Ok((children, stat)) if !children.is_empty() => (children, stat.version),
+        let children = match self.client.list_children(parent).await {
+            Ok(children) if !children.is_empty() => children,
             Ok(_) | Err(Error::NoNode) => return Ok(()),
             Err(error) => return Err(at(parent, error)),
         };
         let now = self.now().await?;
+        for chunk in children.chunks(CHUNK) {
+            self.sweep_chunk(chunk, now).await?;
+        }
+        Ok(())
+    }
+
+    async fn sweep_chunk(&self, children: &[String], now: i64) -> Result<()> {
+        let parent = &self.settings.layout.stamps;
         let paths: Vec<String> = children.iter().map(|child| format!("{parent}/{child}")).collect();
-        let found = self.read(&paths.iter().cloned().map(Read::Data).collect::<Vec<_>>()).await?;
-        let mut steps: Vec<Step> = Vec::new();
+        let reads: Vec<Read> = once(parent).chain(&paths).cloned().map(Read::Data).collect();
+        let mut found = self.read(&reads).await?.into_iter();
+        let Some(Found::Data(_, stat)) = found.next() else { return Ok(()) };
+        // A stamp that is swept and made anew can have its old version again. So each sweep
+        // raises the parent's version, which fails any other that had read before it.
+        let mut step = vec![Write::Set(parent.clone(), Vec::new(), Some(stat.version))];
         for (path, found) in paths.into_iter().zip(found) {
             let Found::Data(data, stat) = found else { continue };
             match left(&data, &stat, now) {
                 Some(left) => self.sweeps.expect(left),
-                None => steps.push(vec![
-                    Write::Check(parent.clone(), version),
-                    Write::Delete(path, Some(stat.version)),
-                ]),
+                None => step.push(Write::Delete(path, Some(stat.version))),
             }
         }
-        if self.commit(&steps, Packing::Together).await?.contains(&Err(Error::BadVersion)) {
+        if step.len() > 1 && self.commit_one(step).await? == Err(Error::BadVersion) {
             self.sweeps.expect(Duration::ZERO);
         }
         Ok(())

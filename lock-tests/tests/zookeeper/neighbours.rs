@@ -146,3 +146,28 @@ async fn a_stamp_whose_client_has_gone_is_swept_by_another() {
     eventually("the stamp is swept", swept).await;
     assert!(other.stamped("kept").await.unwrap().is_some());
 }
+
+#[tokio::test]
+async fn old_stamps_are_swept_while_new_names_keep_being_stamped() {
+    let zookeeper = SINGLE.get().await;
+    let config = config(&fresh(&zookeeper.url(), 4));
+    let (store, client) = (zookeeper.open(config.clone()), zookeeper.client().await);
+    // More than one chunk of a sweep.
+    for n in 0..100 {
+        store.stamp(&format!("old{n}"), Duration::from_secs(2)).await.unwrap();
+    }
+    let stamp_on = |_| async {
+        loop {
+            let _ = store.stamp(&fastrand::u64(..).to_string(), Duration::from_secs(2)).await;
+        }
+    };
+    let parent = format!("/{}/fencelock/stamps", config.prefix());
+    let swept = || async {
+        let names = client.list_children(&parent).await.ok()?;
+        names.iter().all(|name| !name.starts_with("old")).then_some(())
+    };
+    tokio::select! {
+        _ = futures_util::future::join_all((0..4).map(stamp_on)) => {}
+        () = eventually("the old stamps are swept", swept) => {}
+    }
+}
