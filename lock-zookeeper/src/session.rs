@@ -8,7 +8,7 @@ use lock_core::Safety;
 use lock_core::store::{Moment, StoreError};
 use tokio::sync::{SetOnce, mpsc, watch};
 use tokio::time::{sleep, timeout};
-use zookeeper_client::{Error, SessionInfo};
+use zookeeper_client::{Error, SessionId, SessionInfo};
 
 use crate::book::Book;
 use crate::connection::Connection;
@@ -32,8 +32,8 @@ pub(crate) struct Session {
     passwords: Vec<String>,
     /// Goes round the servers, so that the one that failed last is tried last.
     turn: usize,
-    /// When `/locks` was made, by the server's clock.
-    origin: Option<i64>,
+    /// When `/locks` was made, by the server's clock, and the session that last saw it.
+    origin: Option<(i64, SessionId)>,
     paused_until: Option<Moment>,
 }
 
@@ -203,8 +203,10 @@ impl Session {
         connection.follow(acl);
         // A store that has forgotten both the session and `/locks` has forgotten other clients'
         // grants too, and they may not know yet.
-        let is_remade = self.origin.replace(stat.ctime).is_some_and(|origin| origin != stat.ctime);
-        if is_remade && !is_resumed && config.safety() == Safety::Strict {
+        let session = connection.client.session_id();
+        let before = self.origin.replace((stat.ctime, session));
+        let is_wiped = before.is_some_and(|(made, seer)| made != stat.ctime && seer != session);
+        if is_wiped && config.safety() == Safety::Strict {
             tracing::warn!(store = %config, "ZooKeeper has lost its data, so tokens may fall");
             self.paused_until = Some(Moment::now() + config.max_lease().max(connection.lease()));
         }

@@ -191,3 +191,27 @@ async fn a_client_that_sees_the_data_lost_waits_out_the_holders_unless_relaxed()
     let _new = granted(waiter).await;
     assert!(!old.is_held());
 }
+
+#[tokio::test]
+async fn lost_data_is_seen_though_the_new_sessions_first_connection_breaks() {
+    let zookeeper = zookeeper::single().await;
+    let mut clients = Vec::new();
+    // The first reply ends the old session, and the second opens the new one.
+    for skip in 1..=4 {
+        let proxy = Proxy::start(zookeeper.server(0).port()).await;
+        let store = zookeeper.open(config(&through(&fresh(&zookeeper.url(), 100), proxy.port())));
+        eventually("the client has a session", || async { store.connect().await.ok() }).await;
+        proxy.refuse();
+        clients.push((skip, proxy, store));
+    }
+    zookeeper.server(0).replace().await;
+    zookeeper.serving().await;
+    for (skip, proxy, store) in clients {
+        proxy.heal();
+        proxy.lose_reply(skip, Break::Reset);
+        let reached = || async { store.inspect("job").await.ok() };
+        eventually("the client has a new session", reached).await;
+        assert!(!proxy.awaits_reply());
+        assert!(matches!(store.connect().await, Err(StoreError::Recovering(_))), "{skip}");
+    }
+}
