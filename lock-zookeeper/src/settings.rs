@@ -5,6 +5,7 @@ use std::time::Duration;
 use lock_core::store::StoreError;
 use lock_core::{Config, Error};
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
+use rustls::pki_types::ServerName;
 use zookeeper_client::{Client, Connector, SaslOptions, TlsOptions};
 
 use crate::ZooKeeperStore;
@@ -80,6 +81,11 @@ impl Settings {
             (Some(ca), Some(cert), Some(key)) => Some(Tls { ca, identity: Some((cert, key)) }),
             _ => return bad("TLS needs tls_ca, and either both or none of tls_cert and tls_key"),
         };
+        // The driver panics on a host that no certificate can name.
+        let mut names = config.hosts().iter().map(|host| host.name.trim_matches(['[', ']']));
+        if tls.is_some() && names.any(|name| ServerName::try_from(name).is_err()) {
+            return bad("with TLS each host must be an ASCII DNS name or a full IP address");
+        }
         let servers = config.hosts().iter();
         let servers = servers.map(|host| format!("{}:{}", host.name, host.port.unwrap_or(PORT)));
         Ok(Self { servers: servers.collect(), layout: Layout::new(&root), sasl, tls, config })

@@ -11,6 +11,7 @@ fn a_bad_url_says_what_to_write_and_shows_no_password() {
         ("127.0.0.1?auth=sasl&auth=digest", "twice"),
         ("127.0.0.1?tls_cert=a&tls_key=b", "needs tls_ca"),
         ("127.0.0.1?tls_ca=a&tls_key=b", "both or none"),
+        ("127.0.0.1,127.1?tls_ca=a", "DNS name"),
         ("127.0.0.1/a//b", "chroot"),
         ("127.0.0.1/🔒", "chroot"),
         ("127.0.0.1?prefix=a/..", "prefix"),
@@ -21,6 +22,7 @@ fn a_bad_url_says_what_to_write_and_shows_no_password() {
         assert!(!format!("{error:?}").contains("hunter2"));
     }
     assert!(ZooKeeperStore::new(config("redis://127.0.0.1")).is_err());
+    assert!(ZooKeeperStore::new(config("zk://localhost,127.0.0.1,[::1]?tls_ca=a")).is_ok());
     let store = ZooKeeperStore::new(config("zk://app:hunter2@127.0.0.1,[::1]:2182/a")).unwrap();
     assert!(!format!("{store:?}").contains("hunter2"));
 }
