@@ -33,7 +33,12 @@ pub(crate) fn parse(config: &Config) -> Result<MySqlConnectOptions, Error> {
     if !MySqlStore::SCHEMES.contains(&config.scheme()) {
         return Err(bad(&format!("{}:// is not a MySQL scheme", config.scheme())));
     }
-    let [host] = config.hosts() else { return Err(bad("the URL must have one host")) };
+    let given = config.backend_options(KNOWN)?;
+    let (host, port) = match config.hosts() {
+        [host] => (host.name.as_str(), host.port),
+        [] if given.iter().any(|(key, _)| *key == "socket") => ("localhost", None),
+        _ => return Err(bad("the URL must have one host, or the option socket")),
+    };
     if config.path().is_empty() {
         return Err(bad("the URL names no database"));
     }
@@ -42,8 +47,8 @@ pub(crate) fn parse(config: &Config) -> Result<MySqlConnectOptions, Error> {
     }
     // The session sets what it relies on, so the driver need not spend a round trip on defaults.
     let mut options = MySqlConnectOptions::new()
-        .host(&host.name)
-        .port(host.port.unwrap_or(3306))
+        .host(host)
+        .port(port.unwrap_or(3306))
         .username(config.user().unwrap_or("root"))
         .database(config.path())
         .pipes_as_concat(false)
@@ -52,7 +57,7 @@ pub(crate) fn parse(config: &Config) -> Result<MySqlConnectOptions, Error> {
         .set_names(false)
         .disable_statement_logging();
     let (mut mode, mut implied) = (None, MySqlSslMode::Preferred);
-    for (key, value) in config.backend_options(KNOWN)? {
+    for (key, value) in given {
         let must_be = |what: &str| Error::Config(format!("{key}={value:?} must be {what}"));
         match key {
             "ssl-mode" | "sslmode" => {

@@ -59,8 +59,11 @@ impl Url {
             let key = option_name(pair.split_once('=').unwrap_or_default().0);
             key == "label" || key == "password_file" || (key == "pass" && authority.is_empty())
         };
+        // With no authority there is no password, and a socket's file may have any name.
+        let is_socket = scheme.ends_with("unix") && authority.is_empty();
+        let plain_path = if is_socket { "" } else { path };
         let mut after_host =
-            query.split('&').filter(|pair| !may_have_at(pair)).chain([path, fragment]);
+            query.split('&').filter(|pair| !may_have_at(pair)).chain([plain_path, fragment]);
         if after_host.any(|part| part.contains('@')) {
             return Err(format!("the URL has an @ after its host; {ENCODE}"));
         }

@@ -72,6 +72,12 @@ fn a_socket_path_may_follow_one_slash() {
 }
 
 #[test]
+fn a_socket_path_may_have_an_at_sign() {
+    assert_eq!(parse("unix:///run/redis@6379.sock").path(), "run/redis@6379.sock");
+    assert!("unix://app:12/34@/run/redis.sock".parse::<Config>().is_err());
+}
+
+#[test]
 fn a_password_that_is_an_option_is_not_shown() {
     let config = parse("unix:///run/redis.sock?pass=hunter@&two");
     let error = config.backend_options(&["pass"]).unwrap_err();

@@ -113,3 +113,15 @@ async fn tls_refuses_a_strange_server_and_a_client_with_no_certificate() {
     let error = refusal(&format!("{address}?ssl-mode=required")).await;
     assert!(matches!(error, StoreError::Denied(_)), "{error}");
 }
+
+#[tokio::test]
+async fn a_url_with_a_socket_needs_no_host() {
+    let directory = scratch();
+    let path = directory.path().join("mysql.sock");
+    let listener = tokio::net::UnixListener::bind(&path).unwrap();
+    let client = Client::new(&format!("mysql:///locks?socket={}", path.display()), STEADY);
+    tokio::select! {
+        accepted = listener.accept() => drop(accepted.unwrap()),
+        ended = client.connect() => panic!("the socket was not dialled: {ended:?}"),
+    }
+}
