@@ -16,7 +16,8 @@ CREATE TABLE IF NOT EXISTS fencelock_stamps (
   name       VARBINARY(1024) NOT NULL,
   stamped_at DATETIME(6)     NOT NULL,
   expires_at DATETIME(6)     NOT NULL,
-  PRIMARY KEY (prefix, name)
+  PRIMARY KEY (prefix, name),
+  KEY expiry (prefix, expires_at)
 ) ENGINE=InnoDB ROW_FORMAT=DYNAMIC;
 CREATE TABLE IF NOT EXISTS fencelock_stripes (
   stripe SMALLINT NOT NULL PRIMARY KEY,

@@ -28,8 +28,8 @@ pub(crate) async fn repeat(pool: Arc<Pool>) {
 
 pub(crate) async fn once(pool: &Pool, limit: Duration) {
     let both = async {
-        table(pool, "fencelock_claims", "id").await?;
-        table(pool, "fencelock_stamps", "name").await
+        table(pool, "fencelock_claims", "id", "PRIMARY").await?;
+        table(pool, "fencelock_stamps", "name", "expiry").await
     };
     if let Ok(Err(error)) = timeout(limit, both).await {
         tracing::debug!(store = %pool.config, %error, "could not sweep");
@@ -37,12 +37,14 @@ pub(crate) async fn once(pool: &Pool, limit: Duration) {
 }
 
 /// Finds the rows with a plain read first: a `DELETE` would lock each row that it looks at.
-async fn table(pool: &Pool, table: &str, key: &str) -> Result<(), Failure> {
+async fn table(pool: &Pool, table: &str, key: &str, index: &str) -> Result<(), Failure> {
     let prefix = text(pool.config.prefix());
-    let expired =
-        format!("FROM {table} FORCE INDEX (PRIMARY) WHERE prefix = {prefix} AND NOT {LIVE}");
+    let expired = |index: &str| {
+        format!("FROM {table} FORCE INDEX ({index}) WHERE prefix = {prefix} AND NOT ({LIVE})")
+    };
+    let (search, expired) = (expired(index), expired("PRIMARY"));
     loop {
-        let rows = pool.query(format!("SELECT HEX({key}) {expired} LIMIT {CHUNK}")).await?.rows;
+        let rows = pool.query(format!("SELECT HEX({key}) {search} LIMIT {CHUNK}")).await?.rows;
         let keys =
             rows.iter().map(|row| Ok(format!("x'{}'", row.try_get_unchecked::<&str, _>(0)?)));
         let keys = keys.collect::<Result<Vec<_>, Failure>>()?;
