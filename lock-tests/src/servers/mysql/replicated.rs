@@ -119,13 +119,15 @@ async fn dump(server: &Server) -> String {
     let values = |row: &MySqlRow| {
         (0..row.len()).map(|column| value(row, column)).collect::<Vec<_>>().join(",")
     };
-    let mut sql = String::from("DROP DATABASE locks; CREATE DATABASE locks; USE locks");
+    // The database stays, since a client may still be logging in to the old primary.
+    let mut sql = String::from("USE locks");
     for table in server.sql("SHOW TABLES FROM locks").await {
         let table: String = table.get_unchecked(0);
         let rows = server
             .sql(&format!("SHOW CREATE TABLE locks.{table}; SELECT * FROM locks.{table}"))
             .await;
-        sql += &format!("; {}", rows[0].get_unchecked::<String, _>(1));
+        sql +=
+            &format!("; DROP TABLE IF EXISTS {table}; {}", rows[0].get_unchecked::<String, _>(1));
         if rows.len() > 1 {
             let rows: Vec<String> = rows[1..].iter().map(values).collect();
             sql += &format!("; INSERT INTO {table} VALUES ({})", rows.join("),("));
