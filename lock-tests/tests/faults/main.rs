@@ -28,11 +28,13 @@ macro_rules! on_each_server {
 
             $(#[tokio::test]
             async fn $case() {
+                let _turn = crate::stage::turn(stringify!($case)).await;
                 crate::stage::in_time(crate::$file::$case(&**SERVER.get().await)).await;
             })*
 
             #[tokio::test]
             async fn waiters_are_granted_after_the_server_restarts() {
+                let _turn = crate::stage::turn("restart").await;
                 crate::stage::in_time(crate::network::outlive_a_restart(&*start().await)).await;
             }
         }
