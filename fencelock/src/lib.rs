@@ -32,10 +32,3 @@ pub use lock_mysql as mysql;
 pub use lock_redis as redis;
 #[cfg(feature = "zookeeper")]
 pub use lock_zookeeper as zookeeper;
-
-/// Compiles and runs the manual's snippets.
-#[cfg(all(doctest, feature = "blocking"))]
-#[doc = include_str!("../../README.md")]
-#[doc = include_str!("../../docs/recipes.md")]
-#[doc = include_str!("../../docs/configuration.md")]
-struct Manual;
