@@ -27,6 +27,9 @@ images() {
     esac
 }
 
+# The same packages and features every time, so that nothing is built twice.
+cargo_test() { cargo test --workspace --exclude lock-bench --all-features "$@"; }
+
 has_docker() { docker info >/dev/null 2>&1; }
 
 # Each test process has its containers removed shortly after it ends. This has the script see to

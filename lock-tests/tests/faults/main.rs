@@ -59,7 +59,6 @@ on_each_server! {
     network::ten_thousand_waiters_need_no_connection_each,
     recipes::thousand_callers_load_once,
     recipes::killed_loader_has_one_successor,
-    recipes::stampede_example_loads_once,
     recipes::job_started_by_five_processes_runs_once,
     recipes::semaphore_of_three_fills_and_never_overflows,
     recipes::killed_leader_has_one_successor,

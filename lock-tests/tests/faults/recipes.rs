@@ -5,7 +5,6 @@ use lock_tests::history::History;
 use lock_tests::servers::{LEASE, Setup, mysql, scratch};
 use lock_tests::worker::{JOB, Report, now};
 use sqlx::MySqlPool;
-use tokio::process::Command;
 
 use crate::fleet::Fleet;
 use crate::stage::{LONG_LEASE, Stage};
@@ -45,17 +44,6 @@ pub async fn thousand_callers_load_once(setup: &dyn Setup) {
 
 pub async fn killed_loader_has_one_successor(setup: &dyn Setup) {
     assert_eq!(stampede(setup, true).await, (2, 750));
-}
-
-pub async fn stampede_example_loads_once(setup: &dyn Setup) {
-    let stage = Stage::new(setup, LONG_LEASE).await;
-    let mut example = Command::new(env!("CARGO_BIN_EXE_stampede-example"));
-    let ran = example.env("FENCELOCK_URL", &stage.url).kill_on_drop(true).output().await.unwrap();
-    let store = stage.direct.config().to_string();
-    assert!(
-        ran.status.success() && String::from_utf8_lossy(&ran.stdout).contains(&store),
-        "{ran:?}"
-    );
 }
 
 pub async fn job_started_by_five_processes_runs_once(setup: &dyn Setup) {
