@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use lock_core::store::ClaimId;
 use lock_core::{Config, DistributedLock};
 
 /// A running store, as the conformance suite reaches it.
@@ -33,4 +34,16 @@ impl<H: Harness + ?Sized> Harness for Arc<H> {
     async fn stored(&self, config: &Config) -> usize {
         H::stored(self, config).await
     }
+}
+
+/// A prefix that no other test has, also on a server that several runs share.
+pub(crate) fn fresh_prefix() -> String {
+    format!("test-{:012x}", ClaimId::random().0 as u64 >> 16)
+}
+
+/// `url` with more options.
+pub(crate) fn with_options(url: &str, options: &str) -> String {
+    let (url, fragment) = url.split_at(url.find('#').unwrap_or(url.len()));
+    let joint = if url.contains('?') { '&' } else { '?' };
+    format!("{url}{joint}{options}{fragment}")
 }

@@ -1,4 +1,9 @@
 //! The conformance suite for fencelock backends.
+//!
+//! Depend on it with `default-features = false`, implement [`Harness`], and call [`conformance!`].
+//! [`suite::cases`] says what each case checks.
+//!
+//! The feature `servers` is for fencelock's own repository, whose images it needs.
 
 mod harness;
 #[cfg(feature = "servers")]

@@ -20,6 +20,7 @@ pub use self::proxy::{Break, Proxy};
 pub use self::run::{free_port, scratch};
 pub use self::shared::Shared;
 use crate::Harness;
+use crate::harness::{fresh_prefix, with_options};
 pub use crate::suite::LEASE;
 
 /// How long a test waits for something that must happen. It is generous: no test asserts speed.
@@ -44,8 +45,8 @@ pub fn matrix() -> bool {
 
 /// `url` with a fresh prefix, and with `lease` as its lease and its `max_lease`.
 pub fn isolated(url: &str, lease: Duration) -> String {
-    let (joint, lease) = (if url.contains('?') { '&' } else { '?' }, lease.as_millis());
-    format!("{url}{joint}prefix=test-{:x}&lease={lease}ms&max_lease={lease}ms", fastrand::u64(..))
+    let (prefix, lease) = (fresh_prefix(), lease.as_millis());
+    with_options(url, &format!("prefix={prefix}&lease={lease}ms&max_lease={lease}ms"))
 }
 
 /// Asks `probe` until it has a value, and panics if `what` has not happened within [`PATIENCE`].

@@ -12,7 +12,7 @@ use tokio::sync::watch;
 
 /// The state of the line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Line {
+pub(super) enum Line {
     /// All is well.
     Up,
     /// Requests go through, and hints are lost.
@@ -24,7 +24,7 @@ pub enum Line {
 }
 
 /// Wraps a backend, so that faults need nothing from its author.
-pub struct Link {
+pub(super) struct Link {
     store: Arc<dyn DistributedLock>,
     line: watch::Sender<Line>,
     /// How many of the next batches take effect and lose their reply.
@@ -60,12 +60,12 @@ impl Link {
     }
 
     /// Breaks or mends the line.
-    pub fn set(&self, line: Line) {
+    pub(super) fn set(&self, line: Line) {
         self.line.send_replace(line);
     }
 
     /// Sends what was delayed, and says how many requests that was.
-    pub async fn deliver_late(&self) -> usize {
+    pub(super) async fn deliver_late(&self) -> usize {
         let ops = std::mem::take(&mut *self.delayed.lock().unwrap());
         self.store.apply(&ops).await.iter().flatten().count()
     }

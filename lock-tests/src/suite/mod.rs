@@ -2,12 +2,13 @@
 
 mod case;
 pub mod cases;
+mod client;
 mod link;
+mod wait;
 
-use std::sync::{PoisonError, RwLock};
+use tokio::sync::RwLock;
 
-pub use self::case::{Case, Client, LEASE, outcome, until};
-pub use self::link::{Line, Link};
+pub use self::case::{Case, LEASE};
 use crate::Harness;
 
 /// Makes every case of the suite a named test, given an expression for a [`Harness`].
@@ -41,14 +42,21 @@ pub fn test<H: Harness>(
     harness: impl Future<Output = H>,
     case: impl AsyncFnOnce(&Case),
 ) {
-    // A case that loads the store runs alone, or it would decide the timing of the others.
-    static LOAD: RwLock<()> = RwLock::new(());
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap();
-    let harness = runtime.block_on(harness);
-    let _turn = match name.starts_with("load_") {
-        true => (Some(LOAD.write().unwrap_or_else(PoisonError::into_inner)), None),
-        false => (None, Some(LOAD.read().unwrap_or_else(PoisonError::into_inner))),
-    };
-    runtime.block_on(Case::run(harness, case));
+    runtime.block_on(async {
+        let harness = harness.await;
+        let _turn = turn(name).await;
+        Case::run(harness, case).await;
+    });
+}
+
+/// Waits for a case's turn. A `load_` case runs alone, or it would decide the timing of the others.
+#[doc(hidden)]
+pub async fn turn(case: &str) -> impl Sized + use<> {
+    static MACHINE: RwLock<()> = RwLock::const_new(());
+    match case.starts_with("load_") {
+        true => (Some(MACHINE.write().await), None),
+        false => (None, Some(MACHINE.read().await)),
+    }
 }

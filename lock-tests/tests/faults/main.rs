@@ -28,13 +28,13 @@ macro_rules! on_each_server {
 
             $(#[tokio::test]
             async fn $case() {
-                let _turn = crate::stage::turn(stringify!($case)).await;
+                let _turn = lock_tests::suite::turn(stringify!($case)).await;
                 crate::stage::in_time(crate::$file::$case(&**SERVER.get().await)).await;
             })*
 
             #[tokio::test]
             async fn waiters_are_granted_after_the_server_restarts() {
-                let _turn = crate::stage::turn("restart").await;
+                let _turn = lock_tests::suite::turn("restart").await;
                 crate::stage::in_time(crate::network::outlive_a_restart(&*start().await)).await;
             }
         }
@@ -56,7 +56,7 @@ on_each_server! {
     network::store_that_hangs_is_an_error_and_not_busy,
     network::short_refusal_loses_no_lock_and_no_place,
     network::short_hang_loses_no_lock_and_no_place,
-    network::ten_thousand_waiters_need_no_connection_each,
+    network::load_of_waiters_needs_no_connection_each,
     recipes::thousand_callers_load_once,
     recipes::killed_loader_has_one_successor,
     recipes::job_started_by_five_processes_runs_once,

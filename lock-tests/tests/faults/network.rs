@@ -194,7 +194,7 @@ pub async fn short_hang_loses_no_lock_and_no_place(setup: &dyn Setup) {
     short_outage_loses_nothing(setup, Proxy::hang).await;
 }
 
-pub async fn ten_thousand_waiters_need_no_connection_each(setup: &dyn Setup) {
+pub async fn load_of_waiters_needs_no_connection_each(setup: &dyn Setup) {
     const WAITERS: usize = 10_000;
     let stage = Stage::new(setup, LONG_LEASE).await;
     let client = stage.proxied("crowd").await;

@@ -9,15 +9,6 @@ use lock_tests::worker::JOB;
 /// Long enough that a busy machine's delays are small beside a third of it.
 pub const LONG_LEASE: Duration = Duration::from_secs(6);
 
-/// Ten thousand waiters take all of a small machine, so that case runs alone.
-pub async fn turn(case: &str) -> impl Sized + use<> {
-    static MACHINE: tokio::sync::RwLock<()> = tokio::sync::RwLock::const_new(());
-    match case.starts_with("ten_thousand") {
-        true => (Some(MACHINE.write().await), None),
-        false => (None, Some(MACHINE.read().await)),
-    }
-}
-
 /// Fails a case that hangs.
 pub async fn in_time(case: impl Future<Output = ()>) {
     tokio::time::timeout(3 * PATIENCE, case).await.expect("the case ends");

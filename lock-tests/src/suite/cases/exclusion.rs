@@ -129,8 +129,7 @@ pub async fn bad_names_are_refused(case: &Case) {
 /// Two applications on one store do not meet.
 pub async fn prefixes_keep_applications_apart(case: &Case) {
     let a = case.client().await;
-    let b =
-        case.client_with(&format!("lease=2s&max_lease=2s&prefix={}x", a.config().prefix())).await;
+    let b = case.client_with(&format!("{SHORT_LEASE}&prefix={}x", a.config().prefix())).await;
     let _held = a.lock_all(["x", "xx"]).await.unwrap();
     assert!(!b.is_busy("x").await);
     assert_eq!(b.list("").await.unwrap(), []);

@@ -4,8 +4,8 @@ use super::*;
 
 /// Holders and waiters show in order, with their labels, modes, tokens and times.
 pub async fn inspection_shows_the_queue(case: &Case) {
-    let a = case.client_with("lease=2s&max_lease=2s&label=web+1:'%F0%9F%94%92'").await;
-    let b = case.client_with("lease=2s&max_lease=2s&label=cron").await;
+    let a = case.client_with(&format!("{SHORT_LEASE}&label=web+1:'%F0%9F%94%92'")).await;
+    let b = case.client_with(&format!("{SHORT_LEASE}&label=cron")).await;
     assert_eq!(
         a.inspect("x").await.unwrap(),
         Queue { name: "x".into(), holders: vec![], waiters: vec![] }

@@ -37,7 +37,10 @@ pub use self::order::*;
 pub use self::recipes::*;
 pub use self::several::*;
 pub use self::stuck::*;
-use super::{Case, Client, LEASE, Line, outcome, until};
+use super::case::{Case, LEASE, SHORT_LEASE};
+use super::client::Client;
+use super::link::Line;
+use super::wait::{outcome, until};
 
 /// How the lock was lost. It panics on any other result.
 #[track_caller]
