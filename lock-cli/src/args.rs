@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::{Parser, Subcommand, ValueHint, value_parser};
 use fencelock::Token;
 
-use crate::text::has_password;
+use crate::password::has_password;
 
 const EXAMPLES: &str = "\
 Examples:

@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 use fencelock::store::ClaimId;
 use fencelock::{Error, Finding, Locks};
 
+use crate::columns::align;
 use crate::exit::Exit;
-use crate::table::align;
-use crate::text::{human, print};
+use crate::output::print;
+use crate::text::human;
 
 pub(crate) async fn check(locks: &Locks) -> Result<(), Exit> {
     let config = locks.config();
@@ -17,7 +18,8 @@ pub(crate) async fn check(locks: &Locks) -> Result<(), Exit> {
     findings.extend(locks.diagnose().await?);
     // Only a store that negotiates the lease need report it.
     if findings.iter().all(|finding| finding.topic != "lease") {
-        findings.push(Finding { topic: "lease", found: human(config.lease()), fix: None });
+        let found = format!("{}, and {} at most", human(config.lease()), human(config.max_lease()));
+        findings.push(Finding { topic: "lease", found, fix: None });
     }
     let trial = try_a_lock(locks).await.map(|found| findings.extend(found));
 

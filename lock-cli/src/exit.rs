@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use fencelock::Error;
 
-use crate::text::say;
+use crate::output::say;
 
 /// An exit status, and what to say about it.
 #[derive(Debug)]

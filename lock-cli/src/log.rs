@@ -7,7 +7,7 @@ use tracing::level_filters::LevelFilter;
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Level, Metadata, Subscriber};
 
-use crate::text::say;
+use crate::output::say;
 
 pub(crate) fn print_errors() {
     let _already_set = tracing::subscriber::set_global_default(Errors);

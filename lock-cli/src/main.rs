@@ -2,9 +2,12 @@
 
 mod args;
 mod check;
+mod columns;
 mod exit;
 mod json;
 mod log;
+mod output;
+mod password;
 mod revoke;
 #[cfg(target_os = "linux")]
 mod run;
@@ -19,7 +22,7 @@ use fencelock::Locks;
 
 use crate::args::{Action, Args, Command};
 use crate::exit::Exit;
-use crate::text::{print, say};
+use crate::output::{print, say};
 
 fn main() -> ExitCode {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();

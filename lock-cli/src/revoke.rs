@@ -3,7 +3,7 @@
 use fencelock::{Locks, Token};
 
 use crate::exit::Exit;
-use crate::text::print;
+use crate::output::print;
 
 /// Revokes by token, so that a holder who comes after the inspection is never hit.
 pub(crate) async fn revoke(

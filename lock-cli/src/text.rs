@@ -1,27 +1,6 @@
 //! Text for people: anyone can write a name or a label, so none reaches a terminal as it is.
 
-use std::fmt::Display;
-use std::io::{ErrorKind, Write};
 use std::time::Duration;
-
-use crate::exit::Exit;
-
-/// Writes to standard output. A reader that has had enough, such as `head`, is no failure.
-pub(crate) fn print(text: &str) -> Result<(), Exit> {
-    let mut out = std::io::stdout().lock();
-    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
-            Err(Exit::cannot_write(format_args!("cannot write the output: {error}")))
-        }
-        _ => Ok(()),
-    }
-}
-
-/// Writes one line to standard error, if that can be done.
-pub(crate) fn say(message: impl Display) {
-    let line = format!("fencelock: {}\n", escape(&message.to_string()));
-    let _ = std::io::stderr().write_all(line.as_bytes());
-}
 
 /// Whether `c` would command a terminal, break a line, reorder text or hide in it.
 pub(crate) fn is_hidden(c: char) -> bool {
@@ -37,26 +16,6 @@ pub(crate) fn escape(text: &str) -> String {
         if is_hidden(c) { shown.extend(c.escape_default()) } else { shown.push(c) }
     }
     shown
-}
-
-/// An argument for an error to quote, less whatever could be the password of a misplaced URL.
-pub(crate) fn without_login(typed: &str) -> String {
-    match (typed.split_once("://"), typed.rsplit_once('@')) {
-        (Some((scheme, _)), _) => format!("{scheme}://..."),
-        (None, Some((login, host))) if login.contains(':') => format!("...@{host}"),
-        _ => typed.to_owned(),
-    }
-}
-
-/// Whether this is a URL with a password, percent-encoded or not, in its login or as an option.
-pub(crate) fn has_password(typed: &str) -> bool {
-    let Some((_, rest)) = typed.split_once("://") else { return false };
-    let login = rest.rsplit_once('@').and_then(|(login, _)| login.split_once(':'));
-    // In `host:8080/@ann` the `@` belongs to the path.
-    let is_port = |text: &str| text.split_once('/').is_some_and(|(n, _)| n.parse::<u16>().is_ok());
-    let mut options = rest.split(['?', '&']).skip(1).filter_map(|option| option.split_once('='));
-    login.is_some_and(|(user, password)| !user.contains('/') && !is_port(password))
-        || options.any(|(key, _)| matches!(&*key.to_lowercase(), "pass" | "password"))
 }
 
 /// A duration in its two greatest units.

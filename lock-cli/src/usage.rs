@@ -5,7 +5,7 @@ use clap::error::{ContextKind, ContextValue, ErrorKind};
 
 use crate::args::Args;
 use crate::exit::Exit;
-use crate::text::without_login;
+use crate::password::without_login;
 
 /// The arguments, or `None` once the help or the version is printed.
 pub(crate) fn parse() -> Result<Option<Args>, Exit> {

@@ -25,7 +25,8 @@ use self::progress::Progress;
 use self::signals::Signals;
 use crate::args::Run;
 use crate::exit::Exit;
-use crate::text::{human, say};
+use crate::output::say;
+use crate::text::human;
 
 /// A free lock on a nearby store is granted within this, and then costs no other request.
 const PROMPT: Duration = Duration::from_millis(50);

@@ -17,7 +17,7 @@ use super::schedule::now;
 use super::signals::Signals;
 use super::tree;
 use super::work::Work;
-use crate::text::without_login;
+use crate::password::without_login;
 
 /// Its `argv[0]` and its name in `ps`. `pkill fencelock` must not match it.
 pub(super) const NAME: &str = "lock-supervisor";

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use rustix::io::Errno;
 use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
 
-use crate::text::say;
+use crate::output::say;
 
 /// How long killed processes have to vanish before they are reported.
 const LAST_BREATH: Duration = Duration::from_secs(2);
