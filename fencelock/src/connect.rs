@@ -1,8 +1,6 @@
 //! Picks the backend that a URL names.
 
-use std::sync::Arc;
-
-use lock_core::{DistributedLock, Error, IntoConfig, Locks, MemoryStore};
+use lock_core::{Error, IntoConfig, Locks, MemoryStore};
 
 /// Connects to the store that a URL or a [`Config`](crate::Config) names.
 ///
@@ -29,15 +27,11 @@ pub async fn connect(config: impl IntoConfig) -> Result<Locks, Error> {
 /// # Ok::<(), fencelock::Error>(())
 /// ```
 pub fn connect_lazy(config: impl IntoConfig) -> Result<Locks, Error> {
-    open(config).map(Locks::from)
-}
-
-/// The bare backend that a URL names, for code that wraps or tests one.
-pub fn open(config: impl IntoConfig) -> Result<Arc<dyn DistributedLock>, Error> {
     let config = config.into_config()?;
     let scheme = config.scheme();
+    // The backend checks the whole scheme. It cannot be asked here, as its feature may be off.
     let feature = match scheme.split('+').next() {
-        _ if scheme == "memory" => return Ok(Arc::new(MemoryStore::new().client(config)?)),
+        _ if scheme == "memory" => return Ok(Locks::new(MemoryStore::new().client(config)?)),
         Some("redis" | "rediss" | "valkey" | "valkeys" | "unix") => "redis",
         Some("zookeeper" | "zk") => "zookeeper",
         Some("mysql" | "mariadb") => "mysql",
@@ -49,13 +43,11 @@ pub fn open(config: impl IntoConfig) -> Result<Arc<dyn DistributedLock>, Error> 
     };
     match feature {
         #[cfg(feature = "redis")]
-        "redis" => Ok(Arc::new(lock_redis::RedisStore::new(config)?)),
-
+        "redis" => Ok(Locks::new(lock_redis::RedisStore::new(config)?)),
         #[cfg(feature = "zookeeper")]
-        "zookeeper" => Ok(Arc::new(lock_zookeeper::ZooKeeperStore::new(config)?)),
-
+        "zookeeper" => Ok(Locks::new(lock_zookeeper::ZooKeeperStore::new(config)?)),
         #[cfg(feature = "mysql")]
-        "mysql" => Ok(Arc::new(lock_mysql::MySqlStore::new(config)?)),
+        "mysql" => Ok(Locks::new(lock_mysql::MySqlStore::new(config)?)),
         off => Err(Error::Config(format!(
             "{scheme}:// needs the feature {off:?}; in Cargo.toml, write fencelock = {{ features = [{off:?}], .. }}"
         ))),

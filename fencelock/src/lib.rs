@@ -16,7 +16,7 @@
 //!
 //! | feature | adds |
 //! |---|---|
-//! | `redis`, `zookeeper`, `mysql` | that backend, and only its driver |
+//! | `redis`, `zookeeper`, `mysql` | that backend, as the module of the same name, and only its driver |
 //! | `blocking` | the module `blocking`, for programs with no async runtime |
 //! | `metrics` | wait and hold times, counts and losses, through the `metrics` crate |
 
@@ -24,7 +24,7 @@
 pub mod blocking;
 mod connect;
 
-pub use connect::{connect, connect_lazy, open};
+pub use connect::{connect, connect_lazy};
 pub use lock_core::*;
 #[cfg(feature = "mysql")]
 pub use lock_mysql as mysql;

@@ -34,6 +34,27 @@ async fn lazy_client_starts_while_the_store_is_down() {
 }
 
 #[test]
+fn every_scheme_reaches_its_backend_or_names_its_feature() {
+    let urls = [
+        "redis://a rediss://a valkey://a valkeys://a redis+sentinel://a/b valkeys+cluster://a \
+         redis+unix:///a unix:///a",
+        "zookeeper://a zk://a",
+        "mysql://app@a/b mariadb://app@a/b",
+    ];
+    for ((feature, _, enabled), urls) in BACKENDS.into_iter().zip(urls) {
+        for url in urls.split(' ') {
+            match connect_lazy(url) {
+                Ok(_) => assert!(enabled, "{url}"),
+                Err(error) => assert!(
+                    !enabled && error.to_string().contains(&format!("{feature:?}")),
+                    "{url}: {error}"
+                ),
+            }
+        }
+    }
+}
+
+#[test]
 fn unknown_scheme_or_option_is_named() {
     assert!(
         connect_lazy("etcd://127.0.0.1:1")

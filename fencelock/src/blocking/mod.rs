@@ -15,6 +15,7 @@
 //! # Ok::<(), fencelock::Error>(())
 //! ```
 
+mod guard;
 mod locks;
 mod request;
 
@@ -22,8 +23,9 @@ use std::sync::LazyLock;
 
 use tokio::runtime::{Builder, Runtime};
 
+pub use self::guard::Guard;
 pub use self::locks::{Locks, Owner};
-pub use self::request::{Cooldown, Guard, Request};
+pub use self::request::{Cooldown, Request};
 use crate::{Error, IntoConfig};
 
 /// Blocking [`connect`](crate::connect).

@@ -1,11 +1,10 @@
-//! Blocking requests and guards.
+//! Blocking requests.
 
 use std::future::ready;
-use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use super::{Locks, wait};
+use super::{Guard, Locks, wait};
 use crate::{Error, Form, Held, Run, Try, Wait};
 
 /// How often a candidate looks at its shutdown flag.
@@ -27,25 +26,17 @@ pub struct Cooldown<F = Wait> {
     _locks: Locks,
 }
 
-/// Blocking [`Guard`](crate::Guard). It has the methods of [`Held`].
-#[derive(Debug)]
-#[must_use = "dropping a guard releases the lock"]
-pub struct Guard {
-    guard: crate::Guard,
-    _locks: Locks,
-}
-
 impl Request<Wait> {
     /// Waits for the lock.
     pub fn acquire(self) -> Result<Guard, Error> {
-        Ok(Guard { guard: wait(self.request)?, _locks: self.locks })
+        Ok(Guard::new(wait(self.request)?, self.locks))
     }
 }
 
 impl Request<Try> {
     /// Takes the lock, or gives `None` if it is busy.
     pub fn acquire(self) -> Result<Option<Guard>, Error> {
-        Ok(wait(self.request)?.map(|guard| Guard { guard, _locks: self.locks }))
+        Ok(wait(self.request)?.map(|guard| Guard::new(guard, self.locks)))
     }
 }
 
@@ -126,31 +117,5 @@ impl<F: Form> Cooldown<F> {
         work: impl FnOnce(Held) -> Result<T, E>,
     ) -> Result<F::Output<Run<T>>, E> {
         wait(self.cooldown.run(|held| ready(work(held))))
-    }
-}
-
-impl Guard {
-    /// A view for other threads to keep.
-    pub fn held(&self) -> Held {
-        self.guard.held()
-    }
-
-    /// Waits until the lock can no longer be trusted, and says why.
-    pub fn lost(&self) -> Error {
-        let Err(lost) = wait(async { Err::<std::convert::Infallible, _>(self.guard.lost().await) });
-        lost
-    }
-
-    /// See [`Guard::release`](crate::Guard::release).
-    pub fn release(self) -> Result<(), Error> {
-        wait(self.guard.release())
-    }
-}
-
-impl Deref for Guard {
-    type Target = Held;
-
-    fn deref(&self) -> &Held {
-        &self.guard
     }
 }
