@@ -1,5 +1,7 @@
 //! fencelock and its peers, in turn on the same server.
 
+#[cfg(feature = "allocations")]
+pub(crate) mod allocations;
 mod chart;
 mod tables;
 mod workloads;
@@ -17,6 +19,7 @@ use self::workloads::{Figure, Workload};
 use crate::contenders::Contender;
 use crate::figures::number;
 use crate::servers::{self, Server, Store};
+use crate::usage::Process;
 use crate::{chosen, label};
 
 /// One sample for each round.
@@ -48,15 +51,21 @@ pub(crate) async fn run(options: Options) -> Result<()> {
     let runs = schedule(&options, &servers);
     ensure!(!runs.is_empty(), "no such contender runs such a workload on such a store");
 
+    let mut processes = BTreeMap::new();
+    for server in &servers {
+        processes.extend(Process::serving(&server.url).await.map(|found| (server.store, found)));
+    }
+
     let (mut samples, mut failures) = (Samples::new(), 0);
     for (index, &Run { server, workload, contender, counts }) in runs.iter().enumerate() {
         let (step, store) = (format!("[{}/{}]", index + 1, runs.len()), server.store);
         eprint!("{step:>9} {store:9} {:9} {:22}", label(workload), label(contender));
-        match time(workload, contender, server.url.clone(), options.length).await {
+        let process = processes.get(&store).copied();
+        match time(workload, contender, server.url.clone(), process, options.length).await {
             Ok(_) if !counts => eprint!(" warm-up"),
             Ok(figures) => {
                 for (figure, value) in figures {
-                    eprint!(" {}{}", number(value), if figure.is_time() { " ms" } else { "/s" });
+                    eprint!(" {}{}", number(value), figure.unit());
                     samples.entry((store, contender, figure)).or_default().push(value);
                 }
             }
@@ -70,7 +79,8 @@ pub(crate) async fn run(options: Options) -> Result<()> {
 
     let (rounds, length) = (options.rounds, humantime::format_duration(options.length));
     println!("Medians of {rounds} runs of {length}, ± half their range.");
-    tables::print_figures(&samples);
+    tables::print_figures(&samples, &Figure::SPEEDS);
+    tables::print_figures(&samples, &Figure::COSTS);
     tables::print_targets(&samples);
     if let Some(path) = &options.chart {
         let written = std::fs::write(path, chart::draw(&samples)?);
@@ -97,8 +107,7 @@ fn schedule<'a>(options: &Options, servers: &'a [Server]) -> Vec<Run<'a>> {
             let suited = contenders.iter().filter(|&&contender| workload.suits(contender));
             runs.extend(suited.map(|&contender| Run { server, workload, contender, counts }));
         };
-        // A new JVM takes seconds to compile its hot paths.
-        if server.store == Store::ZooKeeper && server.is_new() {
+        if server.is_cold() {
             (0..3).for_each(|_| add(Workload::Wide, &contenders, false));
         }
         for _ in 0..options.rounds.get() {
@@ -117,9 +126,10 @@ async fn time(
     workload: Workload,
     contender: Contender,
     url: String,
+    server: Option<Process>,
     length: Duration,
 ) -> Result<Vec<(Figure, f64)>> {
-    let limit = 2 * length + Duration::from_secs(60);
-    let run = async move { timeout(limit, workload.run(contender, &url, length)).await };
+    let limit = 10 * length + Duration::from_secs(60);
+    let run = async move { timeout(limit, workload.run(contender, &url, server, length)).await };
     tokio::spawn(run).await?.context("the run hangs")?
 }

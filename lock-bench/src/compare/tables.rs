@@ -35,17 +35,21 @@ const TARGETS: [(Store, Figure, Contender, f64); 20] = [
     (ZooKeeper, HotRate, ZookeeperClient, 0.95),
 ];
 
-pub(super) fn print_figures(samples: &Samples) {
-    print_head(["store", "contender"].into_iter().chain(Figure::ALL.map(Figure::title)));
-    let rows: BTreeSet<_> =
-        samples.keys().map(|&(store, contender, _)| (store, contender)).collect();
+/// Prints nothing if none of `figures` was measured.
+pub(super) fn print_figures(samples: &Samples, figures: &[Figure]) {
+    let keys = samples.keys().filter(|(_, _, figure)| figures.contains(figure));
+    let rows: BTreeSet<_> = keys.map(|&(store, contender, _)| (store, contender)).collect();
+    if !rows.is_empty() {
+        print_head(["store", "contender"].into_iter().chain(figures.iter().map(|one| one.title())));
+    }
     for (store, contender) in rows {
-        let cells = Figure::ALL.map(|figure| match samples.get(&(store, contender, figure)) {
+        let cell = |&figure: &Figure| match samples.get(&(store, contender, figure)) {
             Some(runs) if runs.len() == 1 => number(median(runs)),
             Some(runs) => format!("{} ±{:.0}%", number(median(runs)), spread(runs)),
             None if figure == HandOff && !contender.waits() => "does not wait".into(),
             None => String::new(),
-        });
+        };
+        let cells: Vec<_> = figures.iter().map(cell).collect();
         println!("| {store} | {} | {} |", label(contender), cells.join(" | "));
     }
 }

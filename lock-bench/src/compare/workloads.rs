@@ -13,6 +13,9 @@ use crate::contenders::{Client, Contender};
 use crate::figures::{median, quantile};
 use crate::fresh_name;
 use crate::section::Section;
+use crate::usage::{Process, cpu_seconds};
+
+pub(super) const WIDE: u32 = 256;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(super) enum Workload {
@@ -37,11 +40,17 @@ pub(super) enum Figure {
     HandOff,
     HotRate,
     HotWait,
+    SoloClient,
+    SoloServer,
+    WideClient,
+    WideServer,
 }
 
 impl Figure {
-    pub(super) const ALL: [Self; 6] =
+    pub(super) const SPEEDS: [Self; 6] =
         [Self::Solo, Self::SoloDrop, Self::Wide, Self::HandOff, Self::HotRate, Self::HotWait];
+    pub(super) const COSTS: [Self; 4] =
+        [Self::SoloClient, Self::SoloServer, Self::WideClient, Self::WideServer];
 
     pub(super) fn title(self) -> &'static str {
         match self {
@@ -51,6 +60,19 @@ impl Figure {
             Self::HandOff => "hand-off, ms",
             Self::HotRate => "hot, grants/s",
             Self::HotWait => "hot, p99 wait in ms",
+            Self::SoloClient => "solo, µs of the client's CPU a cycle",
+            Self::SoloServer => "solo, of the server's",
+            Self::WideClient => "wide, of the client's",
+            Self::WideServer => "wide, of the server's",
+        }
+    }
+
+    pub(super) fn unit(self) -> &'static str {
+        match self {
+            Self::Solo | Self::SoloDrop | Self::Wide | Self::HotRate => "/s",
+            Self::HandOff | Self::HotWait => " ms",
+            Self::SoloClient | Self::WideClient => " µs client",
+            Self::SoloServer | Self::WideServer => " µs server",
         }
     }
 
@@ -73,11 +95,12 @@ impl Workload {
         self,
         contender: Contender,
         url: &str,
+        server: Option<Process>,
         length: Duration,
     ) -> Result<Vec<(Figure, f64)>> {
         let tasks = match self {
             Self::Solo | Self::SoloDrop | Self::HandOff => 1,
-            Self::Wide => 256,
+            Self::Wide => WIDE,
             Self::Hot => 2,
         };
         let (first, second) =
@@ -92,10 +115,15 @@ impl Workload {
         let warm_up = try_join_all(warm_up.map(|client| cycles(client, tasks, true, length / 5)));
         tokio::try_join!(warm_up, hand_off(&first, &second, Duration::from_millis(20)))?;
 
+        let run = cycles(&first, tasks, self != Self::SoloDrop, length);
         let figures = match self {
-            Self::Solo => vec![(Figure::Solo, cycles(&first, tasks, true, length).await?)],
-            Self::SoloDrop => vec![(Figure::SoloDrop, cycles(&first, tasks, false, length).await?)],
-            Self::Wide => vec![(Figure::Wide, cycles(&first, tasks, true, length).await?)],
+            Self::Solo => {
+                rate(run, server, &[Figure::Solo, Figure::SoloClient, Figure::SoloServer]).await?
+            }
+            Self::SoloDrop => rate(run, server, &[Figure::SoloDrop]).await?,
+            Self::Wide => {
+                rate(run, server, &[Figure::Wide, Figure::WideClient, Figure::WideServer]).await?
+            }
             Self::HandOff => vec![(Figure::HandOff, hand_offs(&first, &second, length).await?)],
             Self::Hot => hot(&clients, tasks, length).await?,
         };
@@ -104,8 +132,23 @@ impl Workload {
     }
 }
 
-/// Cycles a second.
-async fn cycles(
+/// The cycles a second, and the CPU for each in the client and the server, as far as `figures` go.
+async fn rate(
+    cycles: impl Future<Output = Result<f64>>,
+    server: Option<Process>,
+    figures: &[Figure],
+) -> Result<Vec<(Figure, f64)>> {
+    let cpu = || [Some(cpu_seconds()), server.and_then(Process::cpu_seconds)];
+    let (before, start) = (cpu(), Instant::now());
+    let cycles = cycles.await?;
+    let rate = cycles / start.elapsed().as_secs_f64();
+    let costs =
+        cpu().into_iter().zip(before).map_while(|(now, then)| Some(1e6 * (now? - then?) / cycles));
+    Ok(figures.iter().copied().zip([rate].into_iter().chain(costs)).collect())
+}
+
+/// How many cycles the tasks finish.
+pub(super) async fn cycles(
     client: &Arc<dyn Client>,
     tasks: u32,
     await_release: bool,
@@ -124,19 +167,21 @@ async fn cycles(
         anyhow::Ok(cycles)
     };
     let tasks: JoinSet<_> = (0..tasks).map(|_| task(client.clone())).collect();
-    let cycles: f64 = tasks.join_all().await.into_iter().sum::<Result<_>>()?;
-    Ok(cycles / start.elapsed().as_secs_f64())
+    tasks.join_all().await.into_iter().sum()
 }
 
-/// The median hand-off, in milliseconds. Every contender meets the same holds.
+/// The median hand-off, in milliseconds. Every contender meets the same holds, which add up to
+/// `length`, so one that is slow to hand over has no fewer samples.
 async fn hand_offs(
     holder: &Arc<dyn Client>,
     waiter: &Arc<dyn Client>,
     length: Duration,
 ) -> Result<f64> {
-    let (start, mut holds, mut times) = (Instant::now(), fastrand::Rng::with_seed(0), Vec::new());
-    while start.elapsed() < length {
-        times.push(hand_off(holder, waiter, Duration::from_millis(holds.u64(5..=50))).await?);
+    let (mut left, mut holds, mut times) = (length, fastrand::Rng::with_seed(0), Vec::new());
+    while !left.is_zero() {
+        let hold = Duration::from_millis(holds.u64(5..=50));
+        times.push(hand_off(holder, waiter, hold).await?);
+        left = left.saturating_sub(hold);
     }
     Ok(median(&times))
 }

@@ -1,15 +1,16 @@
-//! How many requests a server has had, by its own count.
+//! How many requests a server has had.
 
 use anyhow::{Context, Result};
 use fencelock::Config;
-use sqlx::{Connection, MySqlConnection, Row};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
+use crate::relay::Relay;
 use crate::servers::{Server, Store};
 
-/// From all clients together, so nothing else may use the server.
-pub(super) async fn served(server: &Server) -> Result<f64> {
+/// Redis and ZooKeeper take many requests in one round trip, so there it is the server's own count,
+/// and nothing else may use the server.
+pub(super) async fn served(server: &Server, relay: &Relay) -> Result<f64> {
     let url = server.url.as_str();
     match server.store {
         // The total of commands includes those that scripts make. These are the ones sent.
@@ -23,14 +24,8 @@ pub(super) async fn served(server: &Server) -> Result<f64> {
             };
             Ok(["eval", "evalsha", "ping", "subscribe"].into_iter().filter_map(calls).sum())
         }
-        // Each statement counts, even where several share a round trip.
-        Store::MySql => {
-            let mut mysql = MySqlConnection::connect(url).await?;
-            let status = sqlx::raw_sql("SHOW GLOBAL STATUS LIKE 'Questions'");
-            let questions: String = status.fetch_one(&mut mysql).await?.try_get_unchecked(1)?;
-            mysql.close().await?;
-            Ok(questions.parse()?)
-        }
+        // The server counts statements, of which a request may have many. Each awaits its reply.
+        Store::MySql => Ok(relay.round_trips().into()),
         Store::ZooKeeper => {
             let config: Config = url.parse()?;
             let host = config.hosts().first().context("the URL has no host")?.to_string();

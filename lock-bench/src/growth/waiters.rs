@@ -9,15 +9,30 @@ use fencelock::Locks;
 use tokio::task::{JoinSet, yield_now};
 use tokio::time::sleep;
 
-use super::{requests, take};
+use super::{beside, print_row, requests, take};
+use crate::figures::{count, number};
 use crate::fresh_name;
+use crate::relay::Relay;
 use crate::section::Section;
 use crate::servers::Server;
 
 const IDLE_WAITERS: u32 = 1000;
 
+pub(super) async fn queues(server: &Server, waiters: u32, length: Duration) -> Result<()> {
+    // Code that a new JVM has yet to compile would slow the short queue, and flatter the ratio.
+    if server.is_cold() {
+        time_per_grant(&server.url, 100, 5 * length).await?;
+    }
+    let short = time_per_grant(&server.url, 100, length).await?;
+    let long = time_per_grant(&server.url, waiters, length).await?;
+    let (waiters, times) = (count(waiters as usize), [long, short].map(number).join(" / "));
+    let figure = format!("time per grant, {waiters} waiters over 100 ({times} µs)");
+    print_row(server.store, &figure, long / short, 2.0);
+    Ok(())
+}
+
 /// In microseconds. The waiters share a client, and each joins again, so the queue keeps its length.
-pub(super) async fn time_per_grant(url: &str, waiters: u32, length: Duration) -> Result<f64> {
+async fn time_per_grant(url: &str, waiters: u32, length: Duration) -> Result<f64> {
     let (locks, name) = (fencelock::connect(url).await?, fresh_name());
     let gate = locks.lock(&name).await?;
     let shared = Arc::new((Section::default(), AtomicU32::new(0)));
@@ -47,10 +62,9 @@ pub(super) async fn time_per_grant(url: &str, waiters: u32, length: Duration) ->
 }
 
 /// The requests a second while each waiter has a name, and a holder on another client.
-///
-/// They are counted for a lease, or for `most` if that is shorter.
-pub(super) async fn request_rate(server: &Server, most: Duration) -> Result<f64> {
-    let (url, prefix) = (server.url.as_str(), fresh_name());
+pub(super) async fn idle(server: &Server, length: Duration) -> Result<()> {
+    let (relay, prefix) = (Relay::start(&server.url, Duration::ZERO)?, fresh_name());
+    let url = relay.url.as_str();
     let (holder, waiter) = (fencelock::connect(url).await?, fencelock::connect(url).await?);
     let _guards = take(&holder, &prefix, IDLE_WAITERS).await?;
     let names: Vec<String> = (0..IDLE_WAITERS).map(|index| format!("{prefix}-{index}")).collect();
@@ -62,14 +76,13 @@ pub(super) async fn request_rate(server: &Server, most: Duration) -> Result<f64>
         for name in &names {
             queued(&holder, name, 1).await?;
         }
-        let (before, start) = (requests::served(server).await?, Instant::now());
-        sleep(most.min(waiter.config().lease())).await;
-        Ok((requests::served(server).await? - before) / start.elapsed().as_secs_f64())
+        let (before, start) = (requests::served(server, &relay).await?, Instant::now());
+        sleep(length).await;
+        Ok((requests::served(server, &relay).await? - before) / start.elapsed().as_secs_f64())
     });
-    let rate = rate.await?;
+    print_row(server.store, "requests/s of 1,000 waiters and their holders", rate.await?, 50.0);
     waiter.close().await?;
-    holder.close().await?;
-    Ok(rate)
+    Ok(holder.close().await?)
 }
 
 async fn queued(locks: &Locks, name: &str, waiters: u32) -> Result<()> {
@@ -77,17 +90,4 @@ async fn queued(locks: &Locks, name: &str, waiters: u32) -> Result<()> {
         sleep(Duration::from_millis(100)).await;
     }
     Ok(())
-}
-
-/// Measures while `tasks` run, which end only if they fail, and then stops them.
-async fn beside(
-    mut tasks: JoinSet<Result<()>>,
-    measure: impl Future<Output = Result<f64>>,
-) -> Result<f64> {
-    let figure = tokio::select! {
-        figure = measure => figure,
-        Some(ended) = tasks.join_next() => ended?.and_then(|()| bail!("a waiter gave up")),
-    };
-    tasks.shutdown().await;
-    figure
 }

@@ -1,0 +1,118 @@
+//! Stands before one server, delays the requests to it, and counts the round trips.
+//!
+//! It runs on threads, since tokio's timer cannot wait for less than about two milliseconds.
+
+use std::io::{self, Read, Write};
+use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use fencelock::Config;
+
+use crate::figures::median;
+
+pub(crate) struct Relay {
+    /// The server's URL, with the relay as its host.
+    pub url: String,
+    address: SocketAddr,
+    round_trips: Arc<AtomicU32>,
+}
+
+impl Relay {
+    pub(crate) fn start(url: &str, delay: Duration) -> Result<Self> {
+        let config: Config = url.parse()?;
+        let server = match config.hosts() {
+            [host] if host.port.is_some() && !config.scheme().contains('+') => host.to_string(),
+            _ => bail!("a relay needs the URL of a single server, with its port"),
+        };
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+        let (address, round_trips) = (listener.local_addr()?, Arc::default());
+        ensure!(url.contains(&server), "a relay needs the URL's host in lower case");
+        let url = url.replacen(&server, &address.to_string(), 1);
+        let count = Arc::downgrade(&round_trips);
+        thread::spawn(move || {
+            while let (Ok((client, _)), Some(count)) = (listener.accept(), count.upgrade()) {
+                let server = server.clone();
+                thread::spawn(move || serve(&client, &TcpStream::connect(server)?, delay, &count));
+            }
+        });
+        Ok(Self { url, address, round_trips })
+    }
+
+    /// Requests that were sent without waiting for a reply in between count as one.
+    pub(crate) fn round_trips(&self) -> u32 {
+        self.round_trips.load(SeqCst)
+    }
+}
+
+impl Drop for Relay {
+    /// Wakes the listener, which ends if no client is left.
+    fn drop(&mut self) {
+        drop(std::mem::take(&mut self.round_trips));
+        let _ = TcpStream::connect(self.address);
+    }
+}
+
+fn serve(
+    mut client: &TcpStream,
+    mut server: &TcpStream,
+    delay: Duration,
+    round_trips: &AtomicU32,
+) -> io::Result<()> {
+    client.set_nodelay(true)?;
+    server.set_nodelay(true)?;
+    let (has_asked, (queue, requests)) = (&AtomicBool::new(false), mpsc::channel());
+    thread::scope(|scope| {
+        scope.spawn(move || {
+            read_each(client, |bytes| {
+                has_asked.store(true, SeqCst);
+                queue.send((Instant::now() + delay, bytes.to_vec())).is_ok()
+            });
+        });
+        scope.spawn(move || {
+            read_each(server, |bytes| {
+                round_trips.fetch_add(has_asked.swap(false, SeqCst).into(), SeqCst);
+                client.write_all(bytes).is_ok()
+            });
+            client.shutdown(Shutdown::Both)
+        });
+        let sent = requests.into_iter().try_for_each(|(due, bytes): (Instant, Vec<u8>)| {
+            thread::sleep(due.saturating_duration_since(Instant::now()));
+            server.write_all(&bytes)
+        });
+        sent.and(server.shutdown(Shutdown::Both))
+    })
+}
+
+/// Reads until the stream ends, or `take` refuses.
+fn read_each(mut stream: &TcpStream, mut take: impl FnMut(&[u8]) -> bool) {
+    let mut buffer = vec![0; 64 * 1024];
+    while let Ok(length @ 1..) = stream.read(&mut buffer)
+        && buffer.get(..length).is_some_and(&mut take)
+    {}
+}
+
+/// The milliseconds by which a relay with this delay really lengthens the trip to an echo.
+pub(crate) fn added_delay(delay: Duration) -> Result<f64> {
+    let echo = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    let direct = echo.local_addr()?;
+    thread::spawn(move || {
+        for stream in echo.incoming().take(2).flatten() {
+            read_each(&stream, |bytes| (&stream).write_all(bytes).is_ok());
+        }
+    });
+    let trip = |address: SocketAddr| {
+        let mut stream = TcpStream::connect(address)?;
+        let time = |_| {
+            let start = Instant::now();
+            stream.write_all(&[0]).and_then(|()| stream.read_exact(&mut [0]))?;
+            Ok(1e3 * start.elapsed().as_secs_f64())
+        };
+        anyhow::Ok(median(&(0..100).map(time).collect::<Result<Vec<_>>>()?))
+    };
+    let relay = Relay::start(&format!("echo://{direct}"), delay)?;
+    Ok(trip(relay.address)? - trip(direct)?)
+}

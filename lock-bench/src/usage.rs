@@ -1,0 +1,49 @@
+//! The CPU and memory that this process and a server's have used.
+
+use anyhow::{Context, Result};
+use fencelock::Config;
+use rustix::time::{ClockId, clock_gettime};
+use tokio::process::Command;
+
+use crate::programs::succeed;
+
+/// The unit of the times in `/proc`.
+const TICKS_A_SECOND: f64 = 100.0;
+
+pub(crate) fn resident_bytes() -> Result<f64> {
+    let status = std::fs::read_to_string("/proc/self/status").context("this needs Linux")?;
+    let field = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
+    Ok(1024.0 * field.context("no VmRSS in /proc/self/status")?.trim().parse::<f64>()?)
+}
+
+pub(crate) fn cpu_seconds() -> f64 {
+    let time = clock_gettime(ClockId::ProcessCPUTime);
+    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
+}
+
+/// The process of a server.
+#[derive(Clone, Copy)]
+pub(crate) struct Process(u32);
+
+impl Process {
+    /// Finds a single server that this program or `serve` started, by the port in its command.
+    pub(crate) async fn serving(url: &str) -> Option<Self> {
+        let config: Config = url.parse().ok()?;
+        let [host] = config.hosts() else { return None };
+        let port = host.port.filter(|_| host.name == "127.0.0.1")?.to_string();
+        let list =
+            "ps --no-trunc --filter label=fencelock-test.process --format {{.ID}}={{.Command}}";
+        let list = succeed(Command::new("docker").args(list.split(' '))).await.ok()?;
+        let has_port = |line: &&str| line.split([' ', '=', '"']).any(|word| word == port);
+        let (container, _) = list.lines().find(has_port)?.split_once('=')?;
+        let inspect = ["inspect", "--format", "{{.State.Pid}}", container];
+        succeed(Command::new("docker").args(inspect)).await.ok()?.trim().parse().ok().map(Self)
+    }
+
+    /// Of all its threads, in the kernel too.
+    pub(crate) fn cpu_seconds(self) -> Option<f64> {
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.0)).ok()?;
+        let user_and_system = stat.rsplit_once(") ")?.1.split(' ').skip(11).take(2);
+        user_and_system.map(|ticks| Some(ticks.parse::<f64>().ok()? / TICKS_A_SECOND)).sum()
+    }
+}
