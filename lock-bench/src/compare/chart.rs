@@ -10,41 +10,74 @@ use crate::contenders::Contender;
 use crate::figures::{median, number};
 use crate::label;
 
-const TITLE: &str = "Locks taken and released per second by 256 tasks";
+const TITLE: &str = "Locks taken and released per second";
+const NOTE: &str = "One client with 256 tasks. Longer is better, and each store has its own scale.";
+const WIDTH: u32 = 760;
+const BARS_START: f64 = 290.0;
 const LONGEST_BAR: f64 = 380.0;
 
-/// Each store has its own scale. The colours can be read on a light page and on a dark one.
+/// A page cannot tell an image its theme, so the chart brings a background of its own.
+const STYLE: &str = "\
+text { font: 14px Helvetica, Arial, sans-serif; fill: #59636e }
+rect { fill: #afb8c1 }
+.card { fill: #fff; stroke: #d1d9e0 }
+text.strong { font-weight: bold; fill: #1f2328 }
+rect.strong { fill: #0969da }
+@media (prefers-color-scheme: dark) {
+  text { fill: #9198a1 }
+  rect { fill: #59636e }
+  .card { fill: #0d1117; stroke: #3d444d }
+  text.strong { fill: #f0f6fc }
+  rect.strong { fill: #4493f8 }
+}";
+
 pub(super) fn draw(samples: &Samples) -> Result<String> {
     let wide = samples.iter().filter(|((_, _, figure), _)| *figure == Figure::Wide);
     let bars: Vec<_> = wide.map(|(&(store, who, _), runs)| (store, who, median(runs))).collect();
     ensure!(!bars.is_empty(), "the chart shows the workload wide, which did not run");
 
-    let (mut body, mut y) = (String::new(), 16);
+    let (mut body, mut y) = (String::new(), 54);
     for group in bars.chunk_by(|a, b| a.0 == b.0) {
         let most = group.iter().map(|bar| bar.2).fold(0.0, f64::max);
-        y += 10;
+        y += 14;
         for (index, &(store, contender, rate)) in group.iter().enumerate() {
-            y += 20;
+            y += 22;
             if index == 0 {
-                writeln!(body, r#"<text y="{y}" font-weight="bold">{store}</text>"#)?;
+                writeln!(body, r#"<text x="20" y="{y}" class="strong">{store}</text>"#)?;
             }
-            let fill = if contender == Contender::Fencelock { "#2f81f7" } else { "#9aa4af" };
-            let (width, top) = (LONGEST_BAR * rate / most, y - 12);
-            let (name, rate, end) = (label(contender), number(rate), 236.0 + width);
-            writeln!(body, r#"<text x="222" y="{y}" text-anchor="end">{name}</text>"#)?;
+            let class = if contender == Contender::Fencelock { r#" class="strong""# } else { "" };
+            let (width, top) = (LONGEST_BAR * rate / most, y - 13);
+            let (left, right) = (BARS_START - 8.0, BARS_START + width + 8.0);
+            let (name, rate) = (caption(contender), number(rate));
             writeln!(
                 body,
-                r#"<rect x="230" y="{top}" width="{width:.0}" height="15" fill="{fill}"/>"#
+                r#"<text x="{left}" y="{y}" text-anchor="end"{class}>{name}</text>
+<rect x="{BARS_START}" y="{top}" width="{width:.0}" height="16" rx="2"{class}/>
+<text x="{right:.0}" y="{y}"{class}>{rate}</text>"#
             )?;
-            writeln!(body, r#"<text x="{end:.0}" y="{y}">{rate}</text>"#)?;
         }
     }
-    let height = y + 10;
+    let height = y + 22;
+    let (card_width, card_height) = (WIDTH - 1, height - 1);
     Ok(format!(
-        r##"<svg xmlns="http://www.w3.org/2000/svg" width="690" height="{height}" viewBox="0 0 690 {height}" role="img" font-family="sans-serif" font-size="13" fill="#768390">
+        r#"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}" role="img">
 <title>{TITLE}</title>
-<text y="16"><tspan font-weight="bold">{TITLE}</tspan> (each store to its own scale)</text>
+<style>
+{STYLE}
+</style>
+<rect x="0.5" y="0.5" width="{card_width}" height="{card_height}" rx="6" class="card"/>
+<text x="20" y="32" class="strong" style="font-size: 17px">{TITLE}</text>
+<text x="20" y="54">{NOTE}</text>
 {body}</svg>
-"##
+"#
     ))
+}
+
+/// The chart has no legend, so a baseline says what it is.
+fn caption(contender: Contender) -> String {
+    match contender {
+        Contender::BareCommands => "bare SET NX and delete".into(),
+        Contender::BareRow => "bare INSERT and DELETE".into(),
+        _ => label(contender),
+    }
 }
