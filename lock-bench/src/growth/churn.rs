@@ -21,9 +21,10 @@ const HELD: u32 = 1000;
 struct Tally {
     cycles: AtomicUsize,
     failures: AtomicUsize,
+    losses: AtomicUsize,
 }
 
-/// A store with too much to do may fail a call. Any other error ends the task.
+/// An error that is not tallied ends the task.
 fn churn(locks: &Locks, tasks: u32, tally: &Arc<Tally>) -> JoinSet<Result<()>> {
     let task = |_| {
         let (locks, tally) = (locks.clone(), tally.clone());
@@ -32,6 +33,7 @@ fn churn(locks: &Locks, tasks: u32, tally: &Arc<Tally>) -> JoinSet<Result<()>> {
                 match async { locks.lock(fresh_name()).await?.release().await }.await {
                     Ok(()) => tally.cycles.fetch_add(1, Relaxed),
                     Err(Error::Unavailable { .. }) => tally.failures.fetch_add(1, Relaxed),
+                    Err(Error::Lost { .. }) => tally.losses.fetch_add(1, Relaxed),
                     Err(error) => return Err(error.into()),
                 };
             }
@@ -56,6 +58,7 @@ pub(super) async fn names(locks: &Locks, store: Store, sizes: Sizes) -> Result<(
         async { Ok([after(most / 5, limit / 5).await?, after(most, limit * 4 / 5).await?]) };
     let [(early, before), (names, bytes)] = beside(churn(locks, 256, &tally), marks).await?;
     ensure!(tally.failures.load(Relaxed) == 0, "{store} was unavailable");
+    ensure!(tally.losses.load(Relaxed) == 0, "{store} lost a lock");
 
     let limit = humantime::format_duration(limit);
     let cut = if names < most { format!(", all that {limit} allow") } else { String::new() };
@@ -68,7 +71,7 @@ pub(super) async fn names(locks: &Locks, store: Store, sizes: Sizes) -> Result<(
     Ok(())
 }
 
-/// Whether renewals get past a backlog of new claims.
+/// Whether renewals and releases get past a backlog of new claims.
 pub(super) async fn saturate(server: &Server, sizes: Sizes) -> Result<()> {
     let (locks, tally) = (fencelock::connect(server.url.as_str()).await?, Arc::<Tally>::default());
     let guards = take(&locks, &fresh_name(), HELD).await?;
@@ -80,11 +83,11 @@ pub(super) async fn saturate(server: &Server, sizes: Sizes) -> Result<()> {
     let lost = lost.await?;
     let rate = number(tally.cycles.load(Relaxed) as f64 / start.elapsed().as_secs_f64());
     let [held, tasks, failures] =
-        [guards.len(), tasks as usize, tally.failures.load(Relaxed)].map(count);
+        [HELD as usize, tasks as usize, tally.failures.load(Relaxed)].map(count);
     let length = humantime::format_duration(length);
-    let figure = format!(
-        "of {held} locks, lost in {length} beside {tasks} busy tasks ({rate} cycles/s, {failures} failed)"
-    );
+    let figure = format!("of {held} held locks, lost in {length} beside {tasks} busy tasks");
     print_row(server.store, &figure, lost as f64, 0.0);
+    let figure = format!("locks that those tasks lost ({rate} cycles/s, {failures} unavailable)");
+    print_row(server.store, &figure, tally.losses.load(Relaxed) as f64, 0.0);
     Ok(locks.close().await?)
 }
