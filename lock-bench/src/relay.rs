@@ -1,6 +1,6 @@
 //! Stands before one server, delays the requests to it, and counts the round trips.
 //!
-//! It runs on threads, since tokio's timer cannot wait for less than about two milliseconds.
+//! It runs on threads, since tokio's timer rounds a wait of one millisecond up to about two.
 
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
@@ -18,7 +18,13 @@ pub(crate) struct Relay {
     /// The server's URL, with the relay as its host.
     pub url: String,
     address: SocketAddr,
-    round_trips: Arc<AtomicU32>,
+    state: Arc<State>,
+}
+
+#[derive(Default)]
+struct State {
+    round_trips: AtomicU32,
+    is_dropped: AtomicBool,
 }
 
 impl Relay {
@@ -28,30 +34,32 @@ impl Relay {
             [host] if host.port.is_some() && !config.scheme().contains('+') => host.to_string(),
             _ => bail!("a relay needs the URL of a single server, with its port"),
         };
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-        let (address, round_trips) = (listener.local_addr()?, Arc::default());
         ensure!(url.contains(&server), "a relay needs the URL's host in lower case");
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+        let (address, state) = (listener.local_addr()?, Arc::<State>::default());
         let url = url.replacen(&server, &address.to_string(), 1);
-        let count = Arc::downgrade(&round_trips);
+        let relay = Self { url, address, state: state.clone() };
         thread::spawn(move || {
-            while let (Ok((client, _)), Some(count)) = (listener.accept(), count.upgrade()) {
-                let server = server.clone();
-                thread::spawn(move || serve(&client, &TcpStream::connect(server)?, delay, &count));
+            for client in listener.incoming().take_while(|_| !state.is_dropped.load(SeqCst)) {
+                let (server, state) = (server.clone(), state.clone());
+                thread::spawn(move || {
+                    serve(&client?, &TcpStream::connect(server)?, delay, &state.round_trips)
+                });
             }
         });
-        Ok(Self { url, address, round_trips })
+        Ok(relay)
     }
 
     /// Requests that were sent without waiting for a reply in between count as one.
     pub(crate) fn round_trips(&self) -> u32 {
-        self.round_trips.load(SeqCst)
+        self.state.round_trips.load(SeqCst)
     }
 }
 
 impl Drop for Relay {
-    /// Wakes the listener, which ends if no client is left.
     fn drop(&mut self) {
-        drop(std::mem::take(&mut self.round_trips));
+        self.state.is_dropped.store(true, SeqCst);
+        // This wakes the listener.
         let _ = TcpStream::connect(self.address);
     }
 }
