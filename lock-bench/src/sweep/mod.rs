@@ -17,7 +17,7 @@ use self::cases::{Api, Axes, Case};
 use self::stage::{Feature, Stage};
 use crate::figures::{duration, number, print_head};
 use crate::relay::{self, Relay};
-use crate::servers::{self, Server, Store};
+use crate::servers::{self, Server, Setup, Store};
 use crate::{chosen, label};
 
 #[derive(Args)]
@@ -48,8 +48,11 @@ pub(crate) async fn run(options: Options) -> Result<()> {
     for servers in servers.chunk_by(|a, b| a.store == b.store) {
         for server in servers.iter().filter(|server| server.is_cold()) {
             eprintln!("Warming {} up", server.store);
-            time(server, Feature::Fresh, Case::WIDE, Duration::from_secs(3)).await?;
-            time(server, Feature::Lock, Case::WIDE, Duration::from_secs(1)).await?;
+            // The members of an ensemble share the cores on which they compile.
+            let length = Duration::from_secs(if server.setup == Setup::Single { 2 } else { 6 });
+            for feature in [Feature::Fresh, Feature::Lock, Feature::Fresh] {
+                time(server, feature, Case::WIDE, length).await?;
+            }
         }
         let server = |case: &Case| servers.iter().find(|server| server.setup == case.setup);
         let columns: Vec<_> =
