@@ -14,7 +14,9 @@ const LENGTH: Duration = Duration::from_millis(400);
 
 pub(crate) async fn run(options: servers::Options) -> Result<()> {
     let servers = options.start().await?;
-    println!("Allocations per cycle, and their bytes. Each includes the benchmark's own three.");
+    println!(
+        "Allocations per cycle, and their bytes. They include the benchmark's name and two boxes."
+    );
     print_head(["store", "contender", "solo", "solo, bytes", "wide", "wide, bytes"]);
     for server in &servers {
         for contender in chosen::<Contender>(&[]).into_iter().filter(|c| c.runs_on(server.store)) {

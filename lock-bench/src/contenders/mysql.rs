@@ -2,6 +2,7 @@
 //!
 //! Each has a pool of 64, where sqlx's default of 10 would hold it back. The pools are open before
 //! the clock starts, and skip the ping with which sqlx would begin each use of a connection.
+//! The ping with which it ends one cannot be turned off, but no caller waits for it.
 
 use std::time::Duration;
 

@@ -1,4 +1,7 @@
 //! The peers on Redis. Each has one multiplexed connection, as its docs show.
+//!
+//! All keep their defaults, rslock its pauses of up to 200 ms between tries too. That leaves
+//! `TCP_NODELAY` off, which fencelock sets: with it, rslock and the bare commands are no faster.
 
 use std::sync::LazyLock;
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! The lock of zookeeper-client, laid out as Curator's is.
+//! The lock of zookeeper-client, laid out as Curator's is, as in its README.
 
 use anyhow::Result;
 use async_trait::async_trait;
