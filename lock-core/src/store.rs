@@ -48,12 +48,14 @@ pub trait DistributedLock: Send + Sync + 'static {
 
     /// Extends each claim's lease, and answers as [`Op::Check`] does.
     ///
-    /// It never creates a claim or extends a revoked one, and never waits behind `apply`.
+    /// It never creates a claim, or extends one that is expired or revoked. It may wait for a
+    /// change to one of its names, but never for a connection that `apply` uses.
     async fn renew(&self, claims: &[Claim]) -> Vec<Result<State, StoreError>>;
 
     /// Waits until some of this client's claims are worth a check: granted, revoked or gone.
     ///
-    /// It is only a hint, and is called again as soon as it returns.
+    /// It is only a hint, and is called again as soon as it returns. So while the store is out of
+    /// reach, wait between attempts to connect. A store that cannot notify never returns.
     async fn changed(&self) -> Wake;
 
     /// The name's live claims, in order.
@@ -87,7 +89,8 @@ pub trait DistributedLock: Send + Sync + 'static {
 pub enum Op {
     /// Adds the claim to the end of its queue, unless it is there already.
     Join(Claim),
-    /// Like `Join` if the claim is granted at once. Otherwise it leaves no claim: [`State::Busy`].
+    /// Like `Join` if the claim is there already, or is granted at once. Otherwise it adds no
+    /// claim: [`State::Busy`].
     Try(Claim),
     /// Deletes the expired claims ahead, grants what that admits, and says where the claim stands.
     Check(Claim),
@@ -153,6 +156,8 @@ pub enum Target {
     /// Mark the holder with this token and wake its client. The claim is not deleted.
     Token(Token),
     /// Delete the holder if another library made it. Such a holder cannot be told.
+    ///
+    /// A backend that shares its locks with no other library answers `false`.
     Foreign,
 }
 
