@@ -31,11 +31,11 @@ fn load() -> Result<Config, Box<dyn Error>> {
 }
 
 async fn lock_once() -> Result<(), Box<dyn Error>> {
-    let config = load()?;
+    let locks = fencelock::connect(load()?).await?;
+    let config = locks.config();
     let (lease, prefix, label) = (config.lease(), config.prefix(), config.label());
     println!("store {config}, lease {lease:?}, prefix {prefix:?}, label {label:?}");
 
-    let locks = fencelock::connect(config).await?;
     let guard = locks.lock("report").await?;
     println!("locked with token {}", guard.token());
     Ok(guard.release().await?)

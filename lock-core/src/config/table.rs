@@ -13,13 +13,12 @@ impl<'de> Deserialize<'de> for Config {
     }
 }
 
-/// An option's value. A table writes some without quotes.
+/// An option's value. A table writes some without quotes, but a fraction would lose its zeros.
 #[derive(serde::Deserialize)]
-#[serde(untagged, expecting = "an option's value must be text, a number or a boolean")]
+#[serde(untagged, expecting = r#"write the value as text in quotes, such as "2.5s""#)]
 enum Value {
     Text(String),
     Whole(i64),
-    Fraction(f64),
     Flag(bool),
 }
 
@@ -28,7 +27,6 @@ impl From<Value> for String {
         match value {
             Value::Text(text) => text,
             Value::Whole(number) => number.to_string(),
-            Value::Fraction(number) => number.to_string(),
             Value::Flag(flag) => flag.to_string(),
         }
     }

@@ -46,7 +46,7 @@ impl Url {
         // A socket has no host, and may leave out the slashes before it: `unix:/run/redis.sock`.
         let socket = Some(rest).filter(|path| scheme.ends_with("unix") && path.starts_with('/'));
         let Some(rest) = rest.strip_prefix("//").or(socket).filter(|_| is_scheme(&scheme)) else {
-            return Err("the URL must start with a scheme, as in redis://127.0.0.1:6379".into());
+            return Err(no_scheme(text));
         };
         let (rest, fragment) = rest.split_once('#').unwrap_or((rest, ""));
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
@@ -89,6 +89,18 @@ impl Url {
 /// `Max-Lease ` is `max_lease`.
 pub(super) fn option_name(key: &str) -> String {
     key.trim().to_ascii_lowercase().replace('-', "_")
+}
+
+/// Names what files of environment variables leave around a URL.
+fn no_scheme(text: &str) -> String {
+    let cause = match text.trim().chars().next() {
+        None => ", but it is empty",
+        Some('"' | '\'') => ", but it is in quotes",
+        Some('$') => ", but it is a variable that was not expanded",
+        Some('\u{feff}') => ", but it starts with a byte order mark",
+        Some(_) => "",
+    };
+    format!("the URL must start with a scheme, as in redis://127.0.0.1:6379{cause}")
 }
 
 fn decode(text: &str) -> Result<String, String> {

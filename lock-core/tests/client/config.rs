@@ -44,6 +44,10 @@ fn durations_take_the_usual_spellings() {
 fn a_mistake_is_named_with_its_fix() {
     for (url, says) in [
         ("", "must start with a scheme"),
+        (" ", "but it is empty"),
+        ("\"redis://cache\"", "but it is in quotes"),
+        ("${REDIS_URL}", "but it is a variable"),
+        ("\u{feff}redis://cache", "but it starts with a byte order mark"),
         ("localhost:6379", "must start with a scheme"),
         ("redis:/cache", "must start with a scheme"),
         ("redis://cache:70000", "from 1 to 65535"),
@@ -105,7 +109,8 @@ fn a_mistake_in_a_table_is_named() {
         (r#"{"lease": "5s"}"#, "needs one `url`"),
         (r#"{"url": "redis://a", "url": "redis://b"}"#, "needs one `url`"),
         (r#"{"url": "redis://a", "lease": 5}"#, "with a unit"),
-        (r#"{"url": "redis://a", "lease": ["5s"]}"#, "text, a number or a boolean"),
+        (r#"{"url": "redis://a", "lease": ["5s"]}"#, "as text in quotes"),
+        (r#"{"url": "redis://a", "prefix": 1.10}"#, "as text in quotes"),
         (r#"{"url": "redis://a?lease=1s", "lease": "2s"}"#, "given twice"),
         (r#"{"url": "redis://a", "lease": "1s", "lease": "2s"}"#, "given twice"),
     ] {
