@@ -16,6 +16,7 @@ mod inspection;
 mod keeper;
 mod locks;
 mod memory;
+mod offset;
 mod plan;
 mod recipes;
 mod request;

@@ -165,7 +165,7 @@ impl Locks {
 impl From<Arc<dyn DistributedLock>> for Locks {
     fn from(store: Arc<dyn DistributedLock>) -> Self {
         let locks = Self(Arc::new(Client {
-            store,
+            store: crate::offset::lift(store),
             keeper: OnceLock::new(),
             closed: AtomicBool::new(false),
             first_id: ClaimId::random(),

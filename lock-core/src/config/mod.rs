@@ -115,6 +115,11 @@ impl Config {
         self.options.safety
     }
 
+    /// What [`Locks`](crate::Locks) adds to each of the store's tokens. A backend ignores it.
+    pub fn token_offset(&self) -> u64 {
+        self.options.token_offset
+    }
+
     /// How long a request may take before it is dropped and sent again.
     ///
     /// A quarter of the lease leaves a renewal time for two more tries.

@@ -7,8 +7,8 @@ use humantime::format_duration;
 
 use super::url::option_name;
 
-pub(super) const NAMES: [&str; 6] =
-    ["lease", "max_lease", "prefix", "label", "password_file", "safety"];
+pub(super) const NAMES: [&str; 7] =
+    ["lease", "max_lease", "prefix", "label", "password_file", "safety", "token_offset"];
 
 const DEFAULT_LEASE: Duration = Duration::from_secs(10);
 const LEASES: std::ops::RangeInclusive<Duration> =
@@ -34,6 +34,7 @@ pub(super) struct Options {
     pub label: String,
     pub password_file: Option<PathBuf>,
     pub safety: Safety,
+    pub token_offset: u64,
 }
 
 impl Default for Options {
@@ -46,6 +47,7 @@ impl Default for Options {
             label: process_label(),
             password_file: None,
             safety: Safety::Strict,
+            token_offset: 0,
         }
     }
 }
@@ -80,6 +82,7 @@ impl Options {
                 .filter(|path| !path.is_empty())
                 .map(PathBuf::from),
             safety: take("safety")?.map_or(Ok(Safety::Strict), |text| safety(&text))?,
+            token_offset: take("token_offset")?.map_or(Ok(0), |text| token_offset(&text))?,
         })
     }
 }
@@ -124,6 +127,12 @@ fn label(text: String) -> Result<String, String> {
 
 fn process_label() -> String {
     format!("{:.200}:{}", gethostname::gethostname().to_string_lossy(), std::process::id())
+}
+
+fn token_offset(text: &str) -> Result<u64, String> {
+    let most = i64::MAX.unsigned_abs() - 1;
+    let offset = text.parse().ok().filter(|&offset| offset <= most);
+    offset.ok_or_else(|| format!("token_offset={text:?} must be a whole number from 0 to {most}"))
 }
 
 fn safety(text: &str) -> Result<Safety, String> {

@@ -6,6 +6,7 @@ mod combined;
 mod config;
 mod heap;
 mod memory;
+mod offset;
 mod outage;
 mod properties;
 mod runtime;

@@ -6,6 +6,7 @@ mod batches;
 mod faults;
 mod input;
 mod limits;
+mod moving;
 mod neighbours;
 
 use std::sync::Arc;
