@@ -8,8 +8,9 @@ use crate::book::Book;
 use crate::connection::Connection;
 use crate::error::{Result, at, lost};
 use crate::layout::{DIGITS, Mark, Place, stem};
-use crate::line::{Node, Own};
 use crate::multi::{Outcome, Packing, Step, Write};
+use crate::room::Share;
+use crate::view::{Node, Own};
 
 /// Sequence numbers are 32-bit and then go wrong. Claims that are on their way need some room.
 const LAST_SEQUENCE: u64 = i32::MAX as u64 - 1_000_000;
@@ -24,14 +25,14 @@ pub(crate) struct Change {
     /// Whether the parent is made or removed in the same step. That works only for a claim that
     /// is alone, and so proves that it is.
     pub with_parent: bool,
-    /// The bytes that it takes in the session until it is done.
-    room: usize,
+    /// Its room in the session, unless the book has it.
+    share: Option<Share>,
     path: String,
     kind: Kind,
 }
 
 enum Kind {
-    Join { patient: bool },
+    Join { only_alone: bool },
     Leave { version: Option<i32>, answer: Result<State> },
 }
 
@@ -39,7 +40,7 @@ enum Kind {
 pub(crate) enum Done {
     /// The claim is in the book.
     Joined,
-    /// An impatient claim was not added, since the name has a queue.
+    /// A claim that may only be alone was not added, since the name has a queue.
     Occupied,
     /// The claim is not in the store.
     Out(Result<State>),
@@ -49,24 +50,16 @@ impl Connection {
     /// Takes room in the session for `claim`.
     pub(crate) fn join(
         &self,
-        book: &mut Book,
+        book: &Book,
         claim: &Claim,
         slot: usize,
-        patient: bool,
+        only_alone: bool,
     ) -> Result<Change> {
+        self.check_pause()?;
         // Not the claim's id, since a claim that is made again must not be taken for the old node.
-        let tag = self.next_tag();
-        let path = self.settings.layout.node(&claim.name, &stem(tag, claim.mode));
-        let room = path.len() + DIGITS;
-        book.used.take(room)?;
-        Ok(Change {
-            claim: claim.clone(),
-            slot,
-            with_parent: false,
-            room,
-            path,
-            kind: Kind::Join { patient },
-        })
+        let path = self.settings.layout.node(&claim.name, &stem(self.next_tag(), claim.mode));
+        let (share, kind) = (Some(book.room.take(path.len() + DIGITS)?), Kind::Join { only_alone });
+        Ok(Change { claim: claim.clone(), slot, with_parent: false, share, path, kind })
     }
 
     /// Takes `claim` out of the book. `answer` is for when the deletion finds its node unchanged.
@@ -78,20 +71,16 @@ impl Connection {
         answer: Result<State>,
     ) -> Option<Change> {
         let node = book.take(claim)?;
-        let kind = match node.own.filter(|_| answer == Ok(State::Withdrawn)) {
-            Some(own) if own.revoked => Kind::Leave { version: None, answer: Ok(State::Revoked) },
-            own => Kind::Leave { version: own.and_then(|own| own.version), answer },
+        let (own, path) = (node.own?, self.settings.layout.node(&claim.name, &node.child));
+        let kind = match answer {
+            Ok(State::Withdrawn) if own.is_revoked => {
+                Kind::Leave { version: None, answer: Ok(State::Revoked) }
+            }
+            Ok(State::Withdrawn) => Kind::Leave { version: own.version, answer },
+            _ => Kind::Leave { version: None, answer },
         };
-        let path = self.settings.layout.node(&claim.name, &node.child);
-        book.used.keep(path.len());
-        Some(Change {
-            claim: claim.clone(),
-            slot,
-            with_parent: false,
-            room: path.len(),
-            path,
-            kind,
-        })
+        let share = Some(own.share);
+        Some(Change { claim: claim.clone(), slot, with_parent: false, share, path, kind })
     }
 
     /// A token is a transaction's id, so joins on one name must go [`Packing::Apart`].
@@ -119,9 +108,6 @@ impl Connection {
                 if done.is_none() && change.is_join() && tries >= TRIES {
                     let cause = format!("the parent of {:?} keeps coming and going", change.path);
                     done = Some(Done::Out(Err(StoreError::Unavailable(cause))));
-                }
-                if matches!(done, Some(Done::Occupied | Done::Out(_))) {
-                    book.used.free(change.room);
                 }
                 match done {
                     Some(done) => finished.push((change, done)),
@@ -158,7 +144,7 @@ impl Connection {
     ) -> Result<Option<Done>> {
         match (&mut change.kind, outcome) {
             (Kind::Join { .. }, Ok(results)) => return self.enter(book, change, &results),
-            (Kind::Join { patient: false }, Err(Error::NodeExists)) => {
+            (Kind::Join { only_alone: true }, Err(Error::NodeExists)) => {
                 return Ok(Some(Done::Occupied));
             }
             (Kind::Join { .. }, Err(Error::NodeExists)) => change.with_parent = false,
@@ -211,18 +197,15 @@ impl Connection {
             // transaction as the node; any other token is read from the node.
             token: Token::try_from(stat.czxid).ok().filter(|_| change.with_parent),
             expires: Moment::now() + self.lease(),
-            granted: None,
+            is_told: false,
             version: Some(0),
-            accepted: false,
+            is_accepted: false,
             is_marked: change.with_parent,
-            revoked: false,
+            is_revoked: false,
+            share: change.share.take().ok_or_else(lost)?,
         };
         let (listed, own) = (change.with_parent, Some(Box::new(own)));
-        book.insert(
-            &change.claim,
-            Node { child: child.into(), place, listed, own, watch: None },
-            change.room,
-        );
+        book.insert(&change.claim, Node { child: child.into(), place, listed, own, watch: None });
         Ok(Some(Done::Joined))
     }
 }

@@ -10,8 +10,8 @@ use zookeeper_client::Error;
 use crate::change::Change;
 use crate::connection::Connection;
 use crate::error::{Result, at, broken};
-use crate::line::{Node, Own};
 use crate::multi::{Outcome, Packing, Step, Write};
+use crate::view::{Node, Own};
 
 impl Connection {
     /// The heartbeat keeps all of a session's nodes, so the client itself must remove those that
@@ -28,7 +28,7 @@ impl Connection {
     pub(crate) async fn vacate(&self, mut names: Vec<Arc<str>>) -> Result<()> {
         {
             let book = self.book()?;
-            names.retain(|name| !book.lines.contains_key(name));
+            names.retain(|name| !book.views.contains_key(name));
         }
         names.sort_unstable();
         names.dedup();
@@ -58,7 +58,9 @@ impl Connection {
         let mut strays: FxHashSet<String> = paths.into_iter().collect();
         let now = Moment::now();
         self.discard(|name, node, own| {
-            !strays.remove(&layout.node(name, &node.child)) || !own.accepted || own.expires <= now
+            !strays.remove(&layout.node(name, &node.child))
+                || !own.is_accepted
+                || own.expires <= now
         })
         .await?;
         for (path, outcome) in strays.iter().zip(self.delete(strays.iter().cloned()).await?) {

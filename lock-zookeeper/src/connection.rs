@@ -1,20 +1,19 @@
 //! One connection of a session, and the chores that go on while it lasts.
 
 use std::mem;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use lock_core::store::{ClaimId, Moment, StoreError};
-use tokio::sync::{Notify, mpsc};
-use tokio::time::sleep_until;
-use zookeeper_client::{Acl, Acls, Client, Error};
+use tokio::sync::{SetOnce, mpsc};
+use zookeeper_client::{Acl, Acls, Client};
 
 use crate::book::Book;
-use crate::error::{Result, broken, lost};
+use crate::error::{Result, lost};
 use crate::heartbeat::Heartbeat;
 use crate::settings::Settings;
-use crate::stamps::Sweeps;
+use crate::view::View;
 use crate::wakes::Wakes;
 use crate::watch::Watch;
 
@@ -26,13 +25,13 @@ pub(crate) struct Connection {
     pub heartbeat: Mutex<Heartbeat>,
     pub acl: Mutex<Arc<[Acl]>>,
     pub watches: mpsc::UnboundedSender<Watch>,
-    pub sweeps: Sweeps,
+    /// When the stamps are next worth a sweep. It is `None` before the first.
+    pub sweep_at: Mutex<Option<Moment>>,
     /// Set if the store has lost data: no claim is added before then.
     pub paused_until: OnceLock<Moment>,
     book: Mutex<Book>,
     tag: AtomicU64,
-    is_abandoned: AtomicBool,
-    abandoned: Notify,
+    abandoned: SetOnce<()>,
 }
 
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -52,12 +51,11 @@ impl Connection {
         let connection = Self {
             heartbeat: Mutex::new(Heartbeat::new(client.session_timeout(), dialling)),
             acl: Mutex::new(Arc::from(&*Acls::creator_all())),
-            sweeps: Sweeps::default(),
+            sweep_at: Mutex::default(),
             paused_until: OnceLock::new(),
             book: Mutex::new(book),
             tag: AtomicU64::new(ClaimId::random().0 as u64),
-            is_abandoned: AtomicBool::new(false),
-            abandoned: Notify::new(),
+            abandoned: SetOnce::new(),
             client,
             server,
             settings,
@@ -91,70 +89,29 @@ impl Connection {
     }
 
     pub(crate) fn is_abandoned(&self) -> bool {
-        self.is_abandoned.load(SeqCst)
+        self.abandoned.initialized()
     }
 
     /// Has the session go on over a new connection.
     pub(crate) fn abandon(&self) {
-        self.is_abandoned.store(true, SeqCst);
-        self.abandoned.notify_one();
+        let _ = self.abandoned.set(());
     }
 
     pub(crate) fn hand_over(&self) -> Book {
         self.abandon();
         let mut book = mem::take(&mut *lock(&self.book));
-        book.disconnect();
+        book.views.values_mut().for_each(View::disconnect);
         book
     }
 
     /// Does the chores until one fails or the connection is abandoned.
     pub(crate) async fn tend(&self, watches: mpsc::UnboundedReceiver<Watch>) -> Result<()> {
         tokio::select! {
-            () = self.abandoned.notified() => Err(lost()),
+            _ = self.abandoned.wait() => Err(lost()),
             () = self.watch_all(watches) => Err(lost()),
             result = self.beat() => result,
             result = self.expire() => result,
             result = self.sweep_when_due() => result,
-        }
-    }
-
-    /// Notes that the server has answered a request that left at `sent`.
-    pub(crate) fn answered(&self, sent: Moment) {
-        lock(&self.heartbeat).answered(sent, Moment::now());
-    }
-
-    /// Keeps up the heartbeat when there are no other requests, and follows changes of the ACL.
-    ///
-    /// The time between beats is lost to every lease, and so to the outage that a holder survives.
-    async fn beat(&self) -> Result<()> {
-        loop {
-            let sent = Moment::now();
-            let answer = tokio::select! {
-                biased;
-                answer = self.client.get_acl(&self.settings.layout.locks) => answer,
-                error = self.silence(sent) => return Err(error),
-            };
-            match answer {
-                Ok((acl, _)) => self.follow(acl),
-                Err(Error::NoNode | Error::NoAuth) => {}
-                Err(error) => return Err(broken(error)),
-            }
-            self.answered(sent);
-            sleep_until((sent + self.lease() / 16).instant()).await;
-        }
-    }
-
-    /// Resolves once the server, asked at `sent`, has been silent for as long as a holder can spare.
-    /// A busy one is still answering earlier requests.
-    async fn silence(&self, sent: Moment) -> StoreError {
-        let patience = self.settings.config.request_timeout().min(self.lease() / 4);
-        loop {
-            // A pause of this process before it asked is not the server's silence.
-            let end = lock(&self.heartbeat).heard.max(sent - patience / 4) + patience;
-            if end <= Moment::now() {
-                return StoreError::Unavailable(format!("{} went silent", self.server));
-            }
-            sleep_until(end.instant()).await;
         }
     }
 }

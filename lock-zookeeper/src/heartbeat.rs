@@ -8,7 +8,13 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use lock_core::store::Moment;
+use lock_core::store::{Moment, StoreError};
+use tokio::time::sleep_until;
+use zookeeper_client::Error;
+
+use crate::connection::{Connection, lock};
+use crate::error::{Result, broken};
+use crate::multi::Write;
 
 pub(crate) struct Heartbeat {
     timeout: Duration,
@@ -16,7 +22,7 @@ pub(crate) struct Heartbeat {
     trusted: Moment,
     unproven: VecDeque<Beat>,
     /// When the server last answered.
-    pub heard: Moment,
+    heard: Moment,
 }
 
 struct Beat {
@@ -36,7 +42,7 @@ impl Heartbeat {
     }
 
     /// Any request that was answered is a beat.
-    pub(crate) fn answered(&mut self, sent: Moment, now: Moment) {
+    fn answered(&mut self, sent: Moment, now: Moment) {
         self.heard = now;
         let newest = self.unproven.back().map_or(self.trusted, |beat| beat.sent);
         if sent < newest + self.timeout / 64 {
@@ -52,6 +58,54 @@ impl Heartbeat {
     pub(crate) fn committed(&mut self, sent: Moment) {
         while let Some(beat) = self.unproven.pop_front_if(|beat| beat.reported <= sent) {
             self.trusted = beat.sent;
+        }
+    }
+}
+
+impl Connection {
+    /// Commits a write that changes nothing, which proves earlier heartbeats.
+    pub(crate) async fn confirm(&self) -> Result<()> {
+        let check = Write::Check(self.settings.layout.locks.clone(), -1);
+        self.commit_one(vec![check]).await.map(drop)
+    }
+
+    /// Notes that the server has answered a request that left at `sent`.
+    pub(crate) fn answered(&self, sent: Moment) {
+        lock(&self.heartbeat).answered(sent, Moment::now());
+    }
+
+    /// Keeps up the heartbeat when there are no other requests, and follows changes of the ACL.
+    ///
+    /// The time between beats is lost to every lease, and so to the outage that a holder survives.
+    pub(crate) async fn beat(&self) -> Result<()> {
+        loop {
+            let sent = Moment::now();
+            let answer = tokio::select! {
+                biased;
+                answer = self.client.get_acl(&self.settings.layout.locks) => answer,
+                error = self.silence(sent) => return Err(error),
+            };
+            match answer {
+                Ok((acl, _)) => self.follow(acl),
+                Err(Error::NoNode | Error::NoAuth) => {}
+                Err(error) => return Err(broken(error)),
+            }
+            self.answered(sent);
+            sleep_until((sent + self.lease() / 16).instant()).await;
+        }
+    }
+
+    /// Resolves once the server, asked at `sent`, has been silent for as long as a holder can spare.
+    /// A busy one is still answering earlier requests.
+    async fn silence(&self, sent: Moment) -> StoreError {
+        let patience = self.settings.config.request_timeout().min(self.lease() / 4);
+        loop {
+            // A pause of this process before it asked is not the server's silence.
+            let end = lock(&self.heartbeat).heard.max(sent - patience / 4) + patience;
+            if end <= Moment::now() {
+                return StoreError::Unavailable(format!("{} went silent", self.server));
+            }
+            sleep_until(end.instant()).await;
         }
     }
 }

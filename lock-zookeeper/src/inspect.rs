@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use lock_core::store::{Page, StoreError, Target};
 use lock_core::{Entry, Mode, Queue, Token};
-use zookeeper_client::{Error, MultiWriteResult, Stat};
+use zookeeper_client::{Error, Stat};
 
+use crate::clock::between;
 use crate::connection::Connection;
 use crate::error::{Result, at, lost};
-use crate::layout::{Mark, Place, name_of};
+use crate::layout::{Mark, Place, in_order, name_of};
 use crate::multi::{Found, Read, Write};
 
 /// Each page lists all names again, since ZooKeeper has no cursor. So pages are large.
@@ -57,23 +58,14 @@ fn granted(nodes: &[Seen]) -> usize {
     Mode::granted(nodes.iter().map(|node| node.place.mode))
 }
 
-/// The span between two of the server's times.
-pub(crate) fn between(earlier: i64, later: i64) -> Duration {
-    Duration::from_millis(later.saturating_sub(earlier).try_into().unwrap_or(0))
-}
-
 impl Connection {
     pub(crate) async fn inspect(&self, name: &str) -> Result<Queue> {
         self.queues(vec![name.into()]).await?.pop().ok_or_else(lost)
     }
 
     pub(crate) async fn list(&self, prefix: &str, cursor: Option<&str>) -> Result<Page> {
-        let locks = &self.settings.layout.locks;
-        let segments = match self.read_latest(&[Read::Children(locks.clone())]).await?.pop() {
-            Some(Found::Children(segments)) => segments,
-            Some(Found::Refused(error)) => return Err(at(locks, error)),
-            _ => Vec::new(),
-        };
+        let locks = vec![self.settings.layout.locks.clone()];
+        let segments = self.children(locks).await?.pop().ok_or_else(lost)??;
         let names = segments.iter().filter_map(|segment| name_of(segment));
         let mut names: Vec<String> =
             names.filter(|name| name.starts_with(prefix) && Some(&**name) > cursor).collect();
@@ -117,21 +109,6 @@ impl Connection {
         )))
     }
 
-    /// The leader's time in milliseconds. Only a write shows it.
-    pub(crate) async fn now(&self) -> Result<i64> {
-        let clock = &self.settings.layout.clock;
-        for _ in 0..2 {
-            let outcome =
-                self.commit_one(vec![Write::Set(clock.clone(), Vec::new(), None)]).await?;
-            match outcome.map(|mut results| results.pop()) {
-                Ok(Some(MultiWriteResult::SetData { stat })) => return Ok(stat.mtime),
-                Ok(_) | Err(Error::NoNode) => self.ensure_as_locks(clock).await?,
-                Err(error) => return Err(at(clock, error)),
-            }
-        }
-        Err(lost())
-    }
-
     async fn queues(&self, names: Vec<String>) -> Result<Vec<Queue>> {
         let nodes = self.nodes(&names).await?;
         let now = if nodes.iter().all(Vec::is_empty) {
@@ -152,34 +129,27 @@ impl Connection {
 
     /// Each name's nodes, in order.
     async fn nodes(&self, names: &[String]) -> Result<Vec<Vec<Seen>>> {
-        let parents: Vec<String> =
-            names.iter().map(|name| self.settings.layout.queue(name)).collect();
-        let reads: Vec<Read> = parents.iter().cloned().map(Read::Children).collect();
+        let layout = &self.settings.layout;
+        let listed = self.children(names.iter().map(|name| layout.queue(name)).collect()).await?;
         let mut queues = Vec::with_capacity(names.len());
-        for (parent, found) in parents.iter().zip(self.read_latest(&reads).await?) {
-            let children = match found {
-                Found::Children(children) => children,
-                Found::Refused(error) => return Err(at(parent, error)),
-                _ => Vec::new(),
+        for (name, children) in names.iter().zip(listed) {
+            let seen = |(place, child): (Place, String)| Seen {
+                path: layout.node(name, &child),
+                place,
+                data: Vec::new(),
+                stat: None,
             };
-            let nodes = children.iter().filter_map(|child| {
-                let (path, place) = (format!("{parent}/{child}"), Place::of(child)?);
-                Some(Seen { path, place, data: Vec::new(), stat: None })
-            });
-            let mut nodes: Vec<Seen> = nodes.collect();
-            nodes.sort_unstable_by_key(|node| node.place.sequence);
-            queues.push(nodes);
+            queues.push(in_order(children?).map(seen).collect::<Vec<_>>());
         }
-        let reads: Vec<Read> =
-            queues.iter().flatten().map(|node| Read::Data(node.path.clone())).collect();
-        let mut found = self.read(&reads).await?.into_iter();
+        let reads = queues.iter().flatten().map(|node| Read::Data(node.path.clone())).collect();
+        let mut found = self.read(reads).await?.into_iter();
         for nodes in &mut queues {
             nodes.retain_mut(|node| match found.next() {
-                Some(Found::Data(data, stat)) => {
+                Some(Ok(Found::Data(data, stat))) => {
                     (node.data, node.stat) = (data, Some(stat));
                     true
                 }
-                other => matches!(other, Some(Found::Refused(_))),
+                other => matches!(other, Some(Err(_))),
             });
         }
         Ok(queues)

@@ -102,6 +102,14 @@ impl Place {
     }
 }
 
+/// The claims among a parent's children, in the order of the queue.
+pub(crate) fn in_order(children: Vec<String>) -> impl Iterator<Item = (Place, String)> {
+    let mut claims: Vec<_> =
+        children.into_iter().filter_map(|c| Some((Place::of(&c)?, c))).collect();
+    claims.sort_unstable_by_key(|(place, _)| place.sequence);
+    claims.into_iter()
+}
+
 fn mode_of(stem: &str) -> Option<Mode> {
     let (tag, mode) = stem.strip_suffix("-lock-")?.split_at_checked(16)?;
     u64::from_str_radix(tag, 16).ok()?;

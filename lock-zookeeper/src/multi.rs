@@ -7,7 +7,7 @@ use zookeeper_client::{
 };
 
 use crate::connection::{Connection, lock};
-use crate::error::{Result, broken};
+use crate::error::{Result, at, broken, lost};
 
 /// A quarter of what a server takes in one packet, which leaves room for ACLs that it expands.
 const MAX_BYTES: usize = 256 * 1024;
@@ -47,7 +47,12 @@ pub(crate) enum Found {
     Data(Vec<u8>, Stat),
     Children(Vec<String>),
     Nothing,
-    Refused(Error),
+}
+
+impl Found {
+    pub(crate) fn children(self) -> Vec<String> {
+        if let Self::Children(children) = self { children } else { Vec::new() }
+    }
 }
 
 impl Connection {
@@ -119,10 +124,11 @@ impl Connection {
 
     pub(crate) async fn commit_one(&self, step: Step) -> Result<Outcome> {
         let mut outcomes = self.commit(&[step], Packing::Apart).await?;
-        outcomes.pop().ok_or_else(crate::error::lost)
+        outcomes.pop().ok_or_else(lost)
     }
 
-    pub(crate) async fn read(&self, reads: &[Read]) -> Result<Vec<Found>> {
+    /// What each read found, or why it was refused.
+    pub(crate) async fn read(&self, reads: Vec<Read>) -> Result<Vec<Result<Found>>> {
         let bytes = |(Read::Data(path) | Read::Children(path)): &&Read| 16 + path.len();
         let (sent, mut replies) = (Moment::now(), Vec::new());
         for chunk in chunks(reads.iter().collect(), MAX_READS, bytes) {
@@ -138,22 +144,34 @@ impl Connection {
         if !reads.is_empty() {
             self.answered(sent);
         }
-        let found = results.map(|result| match result {
-            MultiReadResult::Data { data, stat } => Found::Data(data, stat),
-            MultiReadResult::Children { children } => Found::Children(children),
-            MultiReadResult::Error { err: Error::NoNode } => Found::Nothing,
-            MultiReadResult::Error { err } => Found::Refused(err),
-            _ => Found::Refused(Error::Unimplemented),
-        });
+        let found =
+            results.zip(reads).map(
+                |(result, Read::Data(path) | Read::Children(path))| match result {
+                    MultiReadResult::Data { data, stat } => Ok(Found::Data(data, stat)),
+                    MultiReadResult::Children { children } => Ok(Found::Children(children)),
+                    MultiReadResult::Error { err: Error::NoNode } => Ok(Found::Nothing),
+                    MultiReadResult::Error { err } => Err(at(&path, err)),
+                    _ => Err(broken(Error::Unimplemented)),
+                },
+            );
         Ok(found.collect())
     }
 
     /// Like `read`, and shows all that any client was told before. A follower may lag behind that.
-    pub(crate) async fn read_latest(&self, reads: &[Read]) -> Result<Vec<Found>> {
+    pub(crate) async fn read_latest(&self, reads: Vec<Read>) -> Result<Vec<Result<Found>>> {
+        if reads.is_empty() {
+            return Ok(Vec::new());
+        }
         let synced = self.client.sync("/");
         let found = self.read(reads).await?;
         synced.await.map_err(broken)?;
         Ok(found)
+    }
+
+    /// The latest children of each of `parents`. One that is missing has none.
+    pub(crate) async fn children(&self, parents: Vec<String>) -> Result<Vec<Result<Vec<String>>>> {
+        let found = self.read_latest(parents.into_iter().map(Read::Children).collect()).await?;
+        Ok(found.into_iter().map(|found| found.map(Found::children)).collect())
     }
 }
 

@@ -12,7 +12,7 @@ use zookeeper_client::{Error, SessionId, SessionInfo};
 
 use crate::book::Book;
 use crate::connection::Connection;
-use crate::driver::{Driver, dial, explain};
+use crate::dial::{Driver, dial, explain};
 use crate::error::{Result, lost};
 use crate::settings::Settings;
 use crate::wakes::Wakes;
@@ -72,11 +72,7 @@ impl Session {
                 Ok(dialled) => self.serve(dialled, &closing).await,
                 Err(error) => Err(error),
             };
-            let error = match served {
-                Ok(Ended::Closed) => return,
-                Ok(Ended::Broken) => continue,
-                Err(error) => error,
-            };
+            let Err(error) = served else { continue };
             tracing::debug!(store = %self.settings.config, %error, "cannot connect");
             let was_slow = Moment::now().since(start) >= self.settings.dial_timeout();
             let pause = match error {
@@ -147,7 +143,7 @@ impl Session {
     }
 
     /// Runs one connection to its end. It is an error if it never became fit for use.
-    async fn serve(&mut self, dialled: Dialled, closing: &SetOnce<()>) -> Result<Ended> {
+    async fn serve(&mut self, dialled: Dialled, closing: &SetOnce<()>) -> Result<()> {
         let (connection, mut driver, watches) = dialled;
         let is_resumed = self.info.replace(connection.client.session().clone()).is_some();
         let mut state = connection.client.state_watcher();
@@ -181,12 +177,12 @@ impl Session {
         let Err(error) = result else {
             drop(connection);
             let _ = timeout(patience, driver).await;
-            return Ok(Ended::Closed);
+            return Ok(());
         };
         if is_up {
             tracing::info!(store = %self.settings.config, %error, "reconnecting");
             self.wakes.all();
-            return Ok(Ended::Broken);
+            return Ok(());
         }
         if is_resumed && matches!(error, StoreError::Denied(_)) {
             self.give_up("it has lost its rights");
@@ -215,9 +211,4 @@ impl Session {
         }
         Ok(())
     }
-}
-
-enum Ended {
-    Broken,
-    Closed,
 }

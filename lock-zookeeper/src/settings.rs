@@ -2,14 +2,10 @@
 
 use std::time::Duration;
 
-use lock_core::store::StoreError;
 use lock_core::{Config, Error};
-use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::ServerName;
-use zookeeper_client::{Client, Connector, SaslOptions, TlsOptions};
 
 use crate::ZooKeeperStore;
-use crate::error::Result;
 use crate::layout::{Layout, is_allowed};
 
 const PORT: u16 = 2181;
@@ -33,8 +29,8 @@ pub(crate) struct Settings {
 /// The paths of PEM files, which are read for each connection.
 #[derive(Debug)]
 pub(crate) struct Tls {
-    ca: String,
-    identity: Option<(String, String)>,
+    pub ca: String,
+    pub identity: Option<(String, String)>,
 }
 
 impl Settings {
@@ -91,70 +87,12 @@ impl Settings {
         Ok(Self { servers: servers.collect(), layout: Layout::new(&root), sasl, tls, config })
     }
 
-    fn session_timeout(&self) -> Duration {
+    pub(crate) fn session_timeout(&self) -> Duration {
         self.config.lease().max(LEAST_TIMEOUT)
     }
 
     /// How long a server gets for each step of a handshake. The driver allows no more than this.
     pub(crate) fn dial_timeout(&self) -> Duration {
         (self.session_timeout() * 3 / 5).min(LONGEST_DIAL)
-    }
-
-    /// The password as it is now, if the URL has a user.
-    pub(crate) async fn password(&self) -> Result<Option<String>> {
-        match (self.config.user(), self.config.password().await?) {
-            (None, None) => Ok(None),
-            (Some(_), Some(password)) => Ok(Some(password)),
-            _ => Err(StoreError::Unfit(
-                "a login needs both a user and a password; write zookeeper://user:password@host"
-                    .into(),
-            )),
-        }
-    }
-
-    /// `passwords` ends with the newest. A digest identity is made from its password, so a
-    /// session needs the old ones too, to remove the nodes that it made with them.
-    pub(crate) async fn connector(&self, passwords: &[String]) -> Result<Connector> {
-        let mut connector = Client::connector()
-            .with_session_timeout(self.session_timeout())
-            .with_connection_timeout(self.dial_timeout())
-            .with_fail_eagerly();
-        let user = self.config.user().unwrap_or_default();
-        if let (true, Some(password)) = (self.sasl, passwords.last()) {
-            connector =
-                connector.with_sasl(SaslOptions::digest_md5(user.to_owned(), password.clone()));
-        } else {
-            for password in passwords {
-                connector = connector.with_auth("digest", format!("{user}:{password}").as_bytes());
-            }
-        }
-        match &self.tls {
-            Some(tls) => Ok(connector.with_tls(tls.load().await?)),
-            None => Ok(connector),
-        }
-    }
-}
-
-impl Tls {
-    async fn load(&self) -> Result<TlsOptions> {
-        // The driver uses the process's default, and rustls panics if it must pick one of two.
-        if CryptoProvider::get_default().is_none() {
-            let _ = aws_lc_rs::default_provider().install_default();
-        }
-        let read = async |option: &str, path: &str| {
-            let text = tokio::fs::read_to_string(path).await;
-            text.map_err(|error| {
-                StoreError::Unfit(format!("cannot read {option} {path:?}: {error}"))
-            })
-        };
-        let options = TlsOptions::new().with_pem_ca(&read("tls_ca", &self.ca).await?);
-        let options = options.map_err(|_| {
-            StoreError::Unfit(format!("tls_ca {:?} has no certificate in PEM form", self.ca))
-        })?;
-        let Some((cert, key)) = &self.identity else { return Ok(options) };
-        let (cert, key) = (read("tls_cert", cert).await?, read("tls_key", key).await?);
-        options.with_pem_identity(&cert, &key).map_err(|_| {
-            StoreError::Unfit("tls_cert and tls_key must be in PEM form, not encrypted".into())
-        })
     }
 }

@@ -3,17 +3,15 @@
 //! Servers refuse nodes with a time to live unless they are set up for them, so clients sweep.
 
 use std::iter::once;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use lock_core::store::{Moment, StoreError};
-use tokio::sync::watch;
-use tokio::time::{sleep, timeout, timeout_at};
+use tokio::time::{sleep, timeout};
 use zookeeper_client::{CreateMode, Error, Stat};
 
-use crate::connection::Connection;
+use crate::clock::between;
+use crate::connection::{Connection, lock};
 use crate::error::{Result, at, lost};
-use crate::inspect::between;
 use crate::multi::{Found, Read, Write};
 
 /// How many leases pass between the looks for stamps that other clients have left.
@@ -21,20 +19,6 @@ const IDLE: u32 = 30;
 
 /// How many stamps a sweep takes at a time. Renewals wait behind it on the same connection.
 const CHUNK: usize = 64;
-
-#[derive(Default)]
-pub(crate) struct Sweeps {
-    has_begun: AtomicBool,
-    /// When the first of the known stamps runs out.
-    due: watch::Sender<Option<Moment>>,
-}
-
-impl Sweeps {
-    fn expect(&self, left: Duration) {
-        let at = Moment::now() + left;
-        self.due.send_modify(|due| *due = Some(due.map_or(at, |due| due.min(at))));
-    }
-}
 
 /// How much longer a stamp is kept, if at all.
 fn left(data: &[u8], stat: &Stat, now: i64) -> Option<Duration> {
@@ -56,12 +40,12 @@ impl Connection {
             };
             match self.commit_one(vec![write]).await? {
                 Ok(_) => {
-                    self.sweeps.expect(keep);
+                    self.sweep_within(keep);
                     // A program that only runs one job and exits would never get to sweep.
-                    if !self.sweeps.has_begun.load(Relaxed)
+                    if lock(&self.sweep_at).is_none()
                         && timeout(Duration::from_secs(1), self.sweep()).await.is_err()
                     {
-                        self.sweeps.expect(Duration::ZERO);
+                        self.sweep_within(Duration::ZERO);
                     }
                     return Ok(());
                 }
@@ -78,39 +62,36 @@ impl Connection {
 
     pub(crate) async fn stamped(&self, name: &str) -> Result<Option<Duration>> {
         let path = self.settings.layout.stamp(name);
-        match self.read_latest(&[Read::Data(path.clone())]).await?.pop() {
-            Some(Found::Data(data, stat)) => {
-                let now = self.now().await?;
-                let left = left(&data, &stat, now);
-                self.sweeps.expect(left.unwrap_or_default());
-                Ok(left.map(|_| between(stat.mtime, now)))
-            }
-            Some(Found::Refused(error)) => Err(at(&path, error)),
-            _ => Ok(None),
+        let found = self.read_latest(vec![Read::Data(path)]).await?.pop().transpose()?;
+        let Some(Found::Data(data, stat)) = found else { return Ok(None) };
+        let now = self.now().await?;
+        let left = left(&data, &stat, now);
+        self.sweep_within(left.unwrap_or_default());
+        Ok(left.map(|_| between(stat.mtime, now)))
+    }
+
+    /// The first sweep is due in any case.
+    fn sweep_within(&self, span: Duration) {
+        if let Some(at) = &mut *lock(&self.sweep_at) {
+            *at = (Moment::now() + span).min(*at);
         }
     }
 
     pub(crate) async fn sweep_when_due(&self) -> Result<()> {
-        let mut due = self.sweeps.due.subscribe();
         loop {
             // A sweep reads every stamp, so there is a rest before each.
             sleep(self.lease() / 2).await;
-            while let Some(at) = { *due.borrow_and_update() }
-                && at > Moment::now()
-                && self.sweeps.has_begun.load(Relaxed)
-            {
-                let _ = timeout_at(at.instant(), due.changed()).await;
-            }
-            match self.sweep().await {
-                Ok(()) | Err(StoreError::Denied(_)) => {}
-                Err(error) => return Err(error),
+            if *lock(&self.sweep_at) <= Some(Moment::now()) {
+                match self.sweep().await {
+                    Ok(()) | Err(StoreError::Denied(_)) => {}
+                    Err(error) => return Err(error),
+                }
             }
         }
     }
 
     async fn sweep(&self) -> Result<()> {
-        self.sweeps.has_begun.store(true, Relaxed);
-        self.sweeps.due.send_replace(Some(Moment::now() + self.lease() * IDLE));
+        *lock(&self.sweep_at) = Some(Moment::now() + self.lease() * IDLE);
         let parent = &self.settings.layout.stamps;
         let children = match self.client.list_children(parent).await {
             Ok(children) if !children.is_empty() => children,
@@ -128,20 +109,20 @@ impl Connection {
         let parent = &self.settings.layout.stamps;
         let paths: Vec<String> = children.iter().map(|child| format!("{parent}/{child}")).collect();
         let reads: Vec<Read> = once(parent).chain(&paths).cloned().map(Read::Data).collect();
-        let mut found = self.read(&reads).await?.into_iter();
-        let Some(Found::Data(_, stat)) = found.next() else { return Ok(()) };
+        let mut found = self.read(reads).await?.into_iter();
+        let Some(Ok(Found::Data(_, stat))) = found.next() else { return Ok(()) };
         // A stamp that is swept and made anew can have its old version again. So each sweep
         // raises the parent's version, which fails any other that had read before it.
         let mut step = vec![Write::Set(parent.clone(), Vec::new(), Some(stat.version))];
         for (path, found) in paths.into_iter().zip(found) {
-            let Found::Data(data, stat) = found else { continue };
+            let Ok(Found::Data(data, stat)) = found else { continue };
             match left(&data, &stat, now) {
-                Some(left) => self.sweeps.expect(left),
+                Some(left) => self.sweep_within(left),
                 None => step.push(Write::Delete(path, Some(stat.version))),
             }
         }
         if step.len() > 1 && self.commit_one(step).await? == Err(Error::BadVersion) {
-            self.sweeps.expect(Duration::ZERO);
+            self.sweep_within(Duration::ZERO);
         }
         Ok(())
     }

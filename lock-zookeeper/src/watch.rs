@@ -12,6 +12,7 @@ use zookeeper_client::{Error, EventType};
 
 use crate::book::Book;
 use crate::connection::Connection;
+use crate::layout::Mark;
 
 /// A request to wake a name's first waiter when the node `child` leaves.
 pub(crate) struct Watch {
@@ -21,7 +22,7 @@ pub(crate) struct Watch {
 }
 
 impl Connection {
-    /// After a change to the lines of `names`: wakes the claims that it has granted, and watches
+    /// After a change to the views of `names`: wakes the claims that it has granted, and watches
     /// what holds back the first waiter. A blocker of this client's own needs no watch.
     pub(crate) fn attend<'a>(
         &self,
@@ -29,20 +30,20 @@ impl Connection {
         names: impl IntoIterator<Item = &'a Arc<str>>,
     ) {
         for name in names.into_iter().collect::<FxHashSet<_>>() {
-            let Some(line) = book.lines.get_mut(name) else { continue };
-            let holders = line.nodes().range(..line.granted()).filter_map(|node| node.own.as_ref());
-            let untold = holders.filter(|own| own.accepted && own.granted.is_none());
+            let Some(view) = book.views.get_mut(name) else { continue };
+            let holders = view.nodes().range(..view.granted()).filter_map(|node| node.own.as_ref());
+            let untold = holders.filter(|own| own.is_accepted && !own.is_told);
             untold.for_each(|own| self.wakes.claim(own.id));
 
-            let Some(waiter) = line.first_waiter() else { continue };
-            let blockers = line.blockers(waiter);
-            if let Some(own) = line.nodes().get(waiter).and_then(|node| node.own.as_ref())
+            let Some(waiter) = view.first_waiter() else { continue };
+            let blockers = view.blockers(waiter);
+            if let Some(own) = view.own(waiter)
                 && blockers.is_empty()
             {
                 self.wakes.claim(own.id);
             }
             for index in blockers {
-                let Some(node) = line.node_mut(index) else { break };
+                let Some(node) = view.node_mut(index) else { break };
                 if node.own.is_none() && node.watch.is_none() {
                     let (cancel, cancelled) = oneshot::channel();
                     node.watch = Some(cancel);
@@ -66,38 +67,54 @@ impl Connection {
     }
 
     async fn watch(&self, Watch { name, child, cancelled }: Watch) {
-        let path = self.settings.layout.node(&name, &child);
-        let has_left = async {
-            // A watch on its children fires when it is deleted, but not when it is marked.
-            match self.client.list_and_watch_children(&path).await {
-                Ok((_, watcher)) => watcher.changed().await.event_type == EventType::NodeDeleted,
-                Err(Error::NoNode) => true,
+        let has_left = tokio::select! {
+            biased;
+            _ = cancelled => return,
+            has_left = self.leaves(&name, &child) => has_left,
+        };
+        let Ok(mut book) = self.book() else { return };
+        let Some(view) = book.views.get_mut(&name) else { return };
+        if let Some(own) = view.first_waiter().and_then(|index| view.own(index)) {
+            self.wakes.claim(own.id);
+        }
+        if has_left {
+            book.remove(&name, &child);
+        } else if let Some(node) = view.find_child(&child).and_then(|index| view.node_mut(index)) {
+            node.watch = None;
+        }
+    }
+
+    /// Waits until the node has left, or else is worth another look.
+    ///
+    /// Its mark tells of its grant beforehand. So when it leaves, the view already lacks those
+    /// that were ahead of it, and the hand-off takes no read.
+    async fn leaves(&self, name: &str, child: &str) -> bool {
+        let path = self.settings.layout.node(name, child);
+        loop {
+            match self.client.get_and_watch_data(&path).await {
+                Ok((data, stat, watcher)) => {
+                    if Mark::read(&data, &stat).0 == Mark::Held
+                        && let Ok(mut book) = self.book()
+                        && let Some(view) = book.views.get_mut(name)
+                    {
+                        view.clear_before(child);
+                    }
+                    match watcher.changed().await.event_type {
+                        EventType::NodeDataChanged => {}
+                        event => return event == EventType::NodeDeleted,
+                    }
+                }
+                Err(Error::NoNode) => return true,
                 // A node that may not be read cannot be watched, so look again in a while.
                 Err(Error::NoAuth) => {
                     sleep(self.lease() / 8).await;
-                    false
+                    return false;
                 }
                 Err(_) => {
                     self.abandon();
                     pending().await
                 }
             }
-        };
-        let has_left = tokio::select! {
-            biased;
-            _ = cancelled => return,
-            has_left = has_left => has_left,
-        };
-        let Ok(mut book) = self.book() else { return };
-        let Some(line) = book.lines.get_mut(&name) else { return };
-        let waiter = line.first_waiter().and_then(|index| line.nodes().get(index)?.own.as_ref());
-        if let Some(own) = waiter {
-            self.wakes.claim(own.id);
-        }
-        if has_left {
-            book.remove(&name, &child);
-        } else if let Some(node) = line.find_child(&child).and_then(|index| line.node_mut(index)) {
-            node.watch = None;
         }
     }
 }

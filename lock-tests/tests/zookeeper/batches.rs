@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use futures_util::FutureExt;
 use lock_core::store::Wake;
 
 use super::*;
@@ -105,25 +106,63 @@ async fn readers_of_one_batch_get_rising_tokens_that_inspection_shows() {
     assert_eq!(holders.iter().map(|holder| holder.token.unwrap()).collect::<Vec<_>>(), tokens);
 }
 
-#[tokio::test]
-async fn a_release_wakes_only_the_next_waiter() {
-    let zookeeper = SINGLE.get().await;
+/// Three clients that have joined one queue in these modes.
+async fn three(zookeeper: &ZooKeeper, modes: [Mode; 3]) -> [(Arc<dyn DistributedLock>, Claim); 3] {
     let config = config(&fresh(&zookeeper.url(), 100));
-    let clients = [(); 3].map(|()| (zookeeper.open(config.clone()), claim("hot", Mode::Exclusive)));
+    let clients = modes.map(|mode| (zookeeper.open(config.clone()), claim("hot", mode)));
     for (store, claim) in &clients {
         one(store, Op::Join(claim.clone())).await;
         assert_eq!(store.changed().await, Wake::All);
     }
-    let [(holder, held), (next, due), (last, late)] = clients;
+    clients
+}
+
+#[tokio::test]
+async fn a_release_wakes_only_the_next_waiter_which_needs_no_request() {
+    let zookeeper = SINGLE.get().await;
+    let [(holder, held), (next, due), (last, late)] = three(&zookeeper, [Mode::Exclusive; 3]).await;
     one(&holder, Op::Withdraw(held)).await;
     assert_eq!(timeout(PATIENCE, next.changed()).await, Ok(Wake::Claims(vec![due.id])));
-    assert!(matches!(one(&next, Op::Check(due.clone())).await, State::Held { .. }));
+    assert!(matches!(one(&next, Op::Check(due.clone())).now_or_never(), Some(State::Held { .. })));
     // These replies come after any notice that the release and the grant have caused.
     next.inspect("hot").await.unwrap();
     last.inspect("hot").await.unwrap();
-    assert_eq!(futures_util::FutureExt::now_or_never(last.changed()), None);
+    assert_eq!(last.changed().now_or_never(), None);
     one(&next, Op::Withdraw(due)).await;
     assert_eq!(timeout(PATIENCE, last.changed()).await, Ok(Wake::Claims(vec![late.id])));
+    assert!(matches!(one(&last, Op::Check(late)).now_or_never(), Some(State::Held { .. })));
+}
+
+#[tokio::test]
+async fn a_waiter_or_reader_that_leaves_does_not_speak_for_those_ahead() {
+    let zookeeper = SINGLE.get().await;
+    for mode in [Mode::Exclusive, Mode::Shared] {
+        let [_holder, (next, left), (last, late)] =
+            three(&zookeeper, [mode, mode, Mode::Exclusive]).await;
+        next.inspect("hot").await.unwrap();
+        last.inspect("hot").await.unwrap();
+        one(&next, Op::Withdraw(left)).await;
+        assert_eq!(timeout(PATIENCE, last.changed()).await, Ok(Wake::Claims(vec![late.id])));
+        assert!(matches!(one(&last, Op::Check(late)).await, State::Waiting { .. }), "{mode}");
+    }
+}
+
+#[tokio::test]
+async fn a_waiter_whose_node_was_deleted_by_hand_learns_of_it_before_any_renewal() {
+    let zookeeper = SINGLE.get().await;
+    let [(holder, held), (next, due), _last] = three(&zookeeper, [Mode::Exclusive; 3]).await;
+    let (client, parent) =
+        (zookeeper.client().await, format!("/{}/locks/hot", next.config().prefix()));
+    let children = client.list_children(&parent).await.unwrap();
+    let child = children.iter().find(|child| child.ends_with('1')).unwrap();
+    client.delete(&format!("{parent}/{child}"), None).await.unwrap();
+    one(&holder, Op::Withdraw(held)).await;
+    loop {
+        assert_eq!(timeout(PATIENCE, next.changed()).await, Ok(Wake::Claims(vec![due.id])));
+        if one(&next, Op::Check(due.clone())).await == State::Gone {
+            break;
+        }
+    }
 }
 
 #[tokio::test]

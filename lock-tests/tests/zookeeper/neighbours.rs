@@ -128,6 +128,11 @@ async fn nodes_have_format_version_1() {
     store.revoke("a/b", lock_core::store::Target::Token(token)).await.unwrap();
     let revoked = read(format!("{parent}/{}", children[0])).await.0;
     assert_eq!(revoked, format!("revoked {}\nweb-1", stat.mtime));
+    store.apply(&[Op::Withdraw(claims[0].clone()), Op::Check(claims[1].clone())]).await;
+    store.inspect("a/b").await.unwrap();
+    let (data, stat) = read(format!("{parent}/{}", children[1])).await;
+    assert_eq!((&*data, stat.version), ("held\nweb-1", 1));
+    assert!(children.iter().all(|child| u64::from_str_radix(&child[..16], 16).is_ok()));
     store.stamp("a/b", Duration::from_secs(60)).await.unwrap();
     assert_eq!(read(format!("/{}/fencelock/stamps/a%2Fb", config(&url).prefix())).await.0, "60000");
 }

@@ -13,7 +13,8 @@ use lock_core::{Mode, Token};
 use rustc_hash::FxHashMap;
 use tokio::sync::oneshot;
 
-use crate::layout::Place;
+use crate::layout::{Place, in_order};
+use crate::room::Share;
 
 /// With more nodes of others ahead than this, one listing is cheaper than reading each.
 const NEAR: usize = 32;
@@ -34,25 +35,26 @@ pub(crate) struct Own {
     pub token: Option<Token>,
     /// When the client removes it, unless it is renewed.
     pub expires: Moment,
-    /// When the keeper learnt that it is granted.
-    pub granted: Option<Moment>,
+    /// Whether the keeper has learnt that it is granted.
+    pub is_told: bool,
     /// The node's version unless it has been revoked, if that is known.
     pub version: Option<i32>,
     /// Whether the keeper has learnt of it at all.
-    pub accepted: bool,
+    pub is_accepted: bool,
     /// Whether the node says that it is granted.
     pub is_marked: bool,
-    pub revoked: bool,
+    pub is_revoked: bool,
+    pub share: Share,
 }
 
-/// What to read to learn whether a line's first waiter is granted.
+/// What to read to learn whether a view's first waiter is granted.
 pub(crate) enum Look<'a> {
     Listing,
     Nodes(Vec<&'a Node>),
 }
 
 #[derive(Default)]
-pub(crate) struct Line {
+pub(crate) struct View {
     nodes: VecDeque<Node>,
     granted: OnceCell<usize>,
     /// How many of the nodes are this client's.
@@ -61,13 +63,17 @@ pub(crate) struct Line {
     pub edition: u64,
 }
 
-impl Line {
+impl View {
     pub(crate) fn nodes(&self) -> &VecDeque<Node> {
         &self.nodes
     }
 
     pub(crate) fn node_mut(&mut self, index: usize) -> Option<&mut Node> {
         self.nodes.get_mut(index)
+    }
+
+    pub(crate) fn own(&mut self, index: usize) -> Option<&mut Own> {
+        self.nodes.get_mut(index)?.own.as_deref_mut()
     }
 
     pub(crate) fn find(&self, sequence: u64, is_it: impl Fn(&Node) -> bool) -> Option<usize> {
@@ -80,7 +86,8 @@ impl Line {
         self.find(Place::of(child)?.sequence, |node| *node.child == *child)
     }
 
-    pub(crate) fn insert(&mut self, node: Node) {
+    pub(crate) fn insert(&mut self, mut node: Node) {
+        node.listed &= self.nodes.is_empty();
         // A listing may have shown it already, as someone else's.
         self.find_child(&node.child).and_then(|index| self.remove(index));
         self.granted.take();
@@ -97,18 +104,37 @@ impl Line {
         self.nodes.remove(index).inspect(|node| self.owned -= usize::from(node.own.is_some()))
     }
 
+    /// Notes that `child` is granted. If it is exclusive, the others' nodes ahead of it have left.
+    pub(crate) fn clear_before(&mut self, child: &str) {
+        if let Some(Place { mode: Mode::Exclusive, foreign: false, .. }) = Place::of(child) {
+            for index in (0..self.find_child(child).unwrap_or(0)).rev() {
+                if self.own(index).is_none() {
+                    self.remove(index);
+                }
+            }
+        }
+    }
+
+    /// Drops what depended on a broken connection: its watches, and its unanswered writes.
+    pub(crate) fn disconnect(&mut self) {
+        for node in &mut self.nodes {
+            node.watch = None;
+            if let Some(own) = &mut node.own {
+                own.version = own.version.filter(|&version| version == 0);
+            }
+        }
+    }
+
     /// Takes a listing as the new view, and returns the client's nodes that it lacks.
     pub(crate) fn relist(&mut self, children: Vec<String>) -> Vec<Node> {
         let known = mem::take(&mut self.nodes).into_iter();
         let known = known.filter(|node| node.own.is_some() || node.watch.is_some());
         let mut known: FxHashMap<_, _> = known.map(|node| (node.child.clone(), node)).collect();
-        let nodes = children.into_iter().filter_map(|child| {
-            let place = Place::of(&child)?;
+        let nodes = in_order(children).map(|(place, child)| {
             let (own, watch) = known.remove(&*child).map_or((None, None), |n| (n.own, n.watch));
-            Some(Node { child: child.into(), place, listed: true, own, watch })
+            Node { child: child.into(), place, listed: true, own, watch }
         });
         self.nodes = nodes.collect();
-        self.nodes.make_contiguous().sort_unstable_by_key(|node| node.place.sequence);
         self.granted.take();
         let missing: Vec<Node> = known.into_values().filter(|node| node.own.is_some()).collect();
         self.owned -= missing.len();
@@ -160,6 +186,11 @@ impl Line {
     }
 }
 
+/// Only the first claim with slots counts. One that contradicts it is about to be removed.
+pub(crate) fn mismatch(mode: Mode, ahead: impl Iterator<Item = Mode>) -> Option<u32> {
+    mode.mismatch(ahead.filter(|mode| matches!(mode, Mode::Slots(_))).take(1))
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -180,12 +211,12 @@ mod tests {
             ),
         ) {
             let children = modes.iter().enumerate().map(|(i, &mode)| format!("{}{i:010}", stem(7, mode)));
-            let mut line = Line::default();
-            line.relist(children.rev().collect());
-            prop_assert_eq!(line.granted(), Mode::granted(modes.clone()));
+            let mut view = View::default();
+            view.relist(children.rev().collect());
+            prop_assert_eq!(view.granted(), Mode::granted(modes.clone()));
             for index in 0..modes.len() {
-                let blockers = line.blockers(index);
-                prop_assert_eq!(blockers.is_empty(), index < line.granted());
+                let blockers = view.blockers(index);
+                prop_assert_eq!(blockers.is_empty(), index < view.granted());
                 // With all else gone they still hold it back, so no other node needs a watch.
                 let rest: Vec<Mode> = blockers.clone().chain([index]).map(|i| modes[i]).collect();
                 prop_assert_eq!(Mode::granted(rest.clone()) == rest.len(), blockers.is_empty());
