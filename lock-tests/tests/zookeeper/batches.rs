@@ -171,11 +171,17 @@ async fn a_claim_that_is_not_renewed_goes_while_its_session_lives() {
     let config = config(&fresh(&zookeeper.url(), 2));
     let store = zookeeper.open(config.clone());
     let claims = [claim("kept", Mode::Exclusive), claim("forgotten", Mode::Exclusive)];
-    let kept = token(&join_all(&store, &claims).await[0]);
+    // Half a second of silence ends a connection under this lease, so ask again as the keeper does.
+    let join = || async {
+        let answers = join_all(&store, &claims).await;
+        answers.iter().all(Result::is_ok).then(|| token(&answers[0]))
+    };
+    let kept = eventually("both are held", join).await;
     let renew = || async {
-        assert_eq!(token(&store.renew(&claims[..1]).await[0]), kept);
+        assert_eq!(token(&Ok(store.renew(&claims[..1]).await.remove(0).ok()?)), kept);
         (zookeeper.stored(&config).await == 2).then_some(())
     };
     eventually("only the renewed claim and its parent are left", renew).await;
-    assert_eq!(one(&store, Op::Check(claims[1].clone())).await, State::Gone);
+    let check = || async { store.apply(&[Op::Check(claims[1].clone())]).await.remove(0).ok() };
+    assert_eq!(eventually("the store answers", check).await, State::Gone);
 }
