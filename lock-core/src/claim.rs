@@ -42,7 +42,7 @@ impl ClaimId {
 
 impl fmt::Display for ClaimId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:032x}", self.0)
+        uuid::Uuid::from_u128(self.0).simple().fmt(f)
     }
 }
 

@@ -38,17 +38,17 @@ impl Grant {
 
     /// Why it can no longer be trusted, if so.
     pub(crate) fn loss(&self) -> Option<Loss> {
-        self.trust().0.loss
+        self.trust().loss
     }
 
     /// Nobody else is granted the claim's place before this.
     pub(crate) fn deadline(&self) -> Moment {
-        self.trust().0.deadline
+        self.trust().deadline
     }
 
     /// When the claim is to be withdrawn even if its guard lives on.
     pub(crate) fn end(&self) -> Option<Moment> {
-        let (trust, _) = self.trust();
+        let trust = self.trust();
         match trust.loss {
             None => trust.limit,
             // Its guard's own withdrawal is on the way, and wants the store's answer.
@@ -63,7 +63,7 @@ impl Grant {
 
     /// Moves the deadline on, unless the grant is lost.
     pub(crate) fn extend(&self, deadline: Moment) {
-        let (mut trust, _) = self.trust();
+        let mut trust = self.trust();
         if trust.loss.is_none() {
             trust.deadline =
                 trust.deadline.max(trust.limit.map_or(deadline, |limit| limit.min(deadline)));
@@ -72,7 +72,7 @@ impl Grant {
 
     /// Keeps the deadline from passing `limit`.
     pub(crate) fn limit(&self, limit: Moment) {
-        let (mut trust, _) = self.trust();
+        let mut trust = self.trust();
         trust.limit = Some(trust.limit.map_or(limit, |earlier| earlier.min(limit)));
         trust.deadline = trust.deadline.min(limit);
         drop(trust);
@@ -81,7 +81,11 @@ impl Grant {
 
     /// Ends the grant, and returns the first cause that ended it.
     pub(crate) fn lose(&self, cause: Loss) -> Loss {
-        let (mut trust, now) = self.trust();
+        let mut trust = self.lock();
+        if let Some(first) = trust.loss.filter(|&first| first != Loss::Revoked) {
+            return first;
+        }
+        let now = trust.expire();
         // A revoked claim stays in the store until its deadline, so that its work can wind down.
         if cause != Loss::Revoked {
             trust.deadline = trust.deadline.min(now);
@@ -115,17 +119,26 @@ impl Grant {
         telemetry::ended(&self.claim.name, self.token, cause, now.since(self.since));
     }
 
-    /// The clock is read under the mutex, so that no renewal revives what a reader saw expire.
-    fn trust(&self) -> (MutexGuard<'_, Trust>, Moment) {
-        let mut trust = self.trust.lock().unwrap_or_else(PoisonError::into_inner);
+    /// The trust as it is now.
+    fn trust(&self) -> MutexGuard<'_, Trust> {
+        let mut trust = self.lock();
+        trust.expire();
+        trust
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Trust> {
+        self.trust.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Trust {
+    /// Reads the clock. That is done under the mutex, so no renewal revives what a reader saw expire.
+    fn expire(&mut self) -> Moment {
         let now = Moment::now();
-        if trust.loss.is_none() && now >= trust.deadline {
-            trust.loss = Some(if trust.limit == Some(trust.deadline) {
-                Loss::MaxHold
-            } else {
-                Loss::Expired
-            });
+        if self.loss.is_none() && now >= self.deadline {
+            let is_limit = self.limit == Some(self.deadline);
+            self.loss = Some(if is_limit { Loss::MaxHold } else { Loss::Expired });
         }
-        (trust, now)
+        now
     }
 }

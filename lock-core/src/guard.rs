@@ -5,6 +5,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use crate::handle::Handle;
+use crate::plan::PerName;
 use crate::{Error, Held, Token};
 
 /// A lock that is held, and renewed, until this is released or dropped.
@@ -25,11 +26,11 @@ use crate::{Error, Held, Token};
 pub struct Guard {
     held: Held,
     /// In the order of their names. The guards of one [`Owner`](crate::Owner) share them.
-    handles: Vec<Arc<Handle>>,
+    handles: PerName<Arc<Handle>>,
 }
 
 impl Guard {
-    pub(crate) fn new(token: Token, handles: Vec<Arc<Handle>>) -> Self {
+    pub(crate) fn new(token: Token, handles: PerName<Arc<Handle>>) -> Self {
         let grants = handles.iter().map(|handle| handle.grant.clone()).collect();
         Self { held: Held { token, grants }, handles }
     }
@@ -49,7 +50,7 @@ impl Guard {
     /// If the future is dropped, the lock is still released.
     pub async fn release(self) -> Result<(), Error> {
         let mut result = self.held.check();
-        let releases: Vec<_> =
+        let releases: PerName<_> =
             self.handles.into_iter().filter_map(Arc::into_inner).map(Handle::release).collect();
         for release in releases {
             result = result.and(release.await);

@@ -7,6 +7,7 @@ use tokio::sync::oneshot;
 
 use crate::grant::Grant;
 use crate::keeper::{Caller, Message, Outcome, Patience};
+use crate::plan::Plan;
 use crate::store::{Claim, ClaimId, Moment};
 use crate::{Error, Loss};
 
@@ -37,29 +38,22 @@ pub(crate) struct Handle {
     withdrawal: Withdrawal,
 }
 
-/// How a claim ended up.
-pub(crate) enum Claimed {
-    Held(Handle),
-    Busy,
-    /// It was revoked before the caller saw it.
-    Missed,
-}
-
 impl Handle {
     /// Makes a claim. If the future is dropped, at any point, the claim is withdrawn.
     pub(crate) async fn claim(
-        keeper: UnboundedSender<Message>,
-        claim: Claim,
+        plan: &Plan,
+        name: &Arc<str>,
         patience: Patience,
         queued: Option<oneshot::Sender<()>>,
-    ) -> Result<Claimed, Error> {
-        let withdrawal = Withdrawal { id: claim.id, keeper: Some(keeper) };
+    ) -> Result<Outcome<Self>, Error> {
+        let claim = Claim { name: name.clone(), id: plan.locks.draw_id(), mode: plan.mode };
+        let withdrawal = Withdrawal { id: claim.id, keeper: Some(plan.locks.keeper()?.clone()) };
         let (reply, outcome) = oneshot::channel();
         withdrawal.send(Message::Claim(claim, Caller { patience, queued, reply }));
         Ok(match outcome.await.map_err(|_| Error::Closed)?? {
-            Outcome::Granted(grant) => Claimed::Held(Self { grant, withdrawal }),
-            Outcome::Busy => Claimed::Busy,
-            Outcome::Missed => Claimed::Missed,
+            Outcome::Granted(grant) => Outcome::Granted(Self { grant, withdrawal }),
+            Outcome::Busy => Outcome::Busy,
+            Outcome::Missed => Outcome::Missed,
         })
     }
 

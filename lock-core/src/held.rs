@@ -7,6 +7,7 @@ use std::time::Instant;
 use futures_util::future::select_all;
 
 use crate::grant::Grant;
+use crate::plan::PerName;
 use crate::store::Moment;
 use crate::{Error, Token};
 
@@ -26,7 +27,7 @@ use crate::{Error, Token};
 #[derive(Clone)]
 pub struct Held {
     pub(crate) token: Token,
-    pub(crate) grants: Arc<[Arc<Grant>]>,
+    pub(crate) grants: PerName<Arc<Grant>>,
 }
 
 impl Held {

@@ -46,7 +46,7 @@ pub(crate) struct Client {
 }
 
 impl Locks {
-    /// A client of any backend. It does no I/O until it is used.
+    /// A client of any backend. It does no I/O until it is used. `Locks::from` takes an `Arc<dyn DistributedLock>`.
     ///
     /// Its background task runs on the current tokio runtime or, outside one, on that of its first call.
     pub fn new(store: impl DistributedLock) -> Self {

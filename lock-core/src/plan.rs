@@ -3,14 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::oneshot;
 use tracing::Instrument;
 
 use crate::claim::check_name;
-use crate::handle::{Claimed, Handle};
-use crate::keeper::Patience;
-use crate::store::{Claim, Moment};
+use crate::handle::Handle;
+use crate::keeper::{Outcome, Patience};
+use crate::store::Moment;
 use crate::{Error, Guard, Locks, Mode, Owner, telemetry};
+
+/// One item for each name of a request, which nearly always has one name.
+pub(crate) type PerName<T> = smallvec::SmallVec<[T; 1]>;
 
 /// Everything that a [`Request`](crate::Request) has been told.
 #[derive(Clone, Debug)]
@@ -28,7 +30,7 @@ pub(crate) struct Plan {
 struct Names {
     first_given: Arc<str>,
     /// Everyone takes names in this order, so nobody holds one that an earlier waiter needs.
-    sorted: Vec<Arc<str>>,
+    sorted: PerName<Arc<str>>,
 }
 
 impl Names {
@@ -36,7 +38,7 @@ impl Names {
         let checked = names
             .into_iter()
             .map(|name| check_name(name.as_ref()).map(|()| Arc::from(name.as_ref())));
-        let mut sorted: Vec<Arc<str>> = checked.collect::<Result<_, _>>()?;
+        let mut sorted: PerName<Arc<str>> = checked.collect::<Result<_, _>>()?;
         let first_given =
             sorted.first().ok_or_else(|| Error::Name("the list of names is empty".into()))?.clone();
         sorted.sort_unstable();
@@ -89,8 +91,8 @@ impl Plan {
         self.timeout.map(|timeout| Moment::now() + timeout)
     }
 
-    pub(crate) async fn acquire(&self) -> Result<Guard, Error> {
-        self.acquire_by(self.deadline()).await
+    pub(crate) fn acquire(&self) -> impl Future<Output = Result<Guard, Error>> {
+        self.acquire_by(self.deadline())
     }
 
     pub(crate) async fn acquire_by(&self, deadline: Option<Moment>) -> Result<Guard, Error> {
@@ -111,7 +113,7 @@ impl Plan {
         names: &Names,
         deadline: Option<Moment>,
     ) -> Result<Option<Guard>, Error> {
-        let (mut handles, mut token) = (Vec::with_capacity(names.sorted.len()), None);
+        let (mut handles, mut token) = (PerName::new(), None);
         for name in &names.sorted {
             let handle = match &self.owner {
                 Some(owner) => Box::pin(owner.enter(self, name, deadline)).await?,
@@ -148,29 +150,19 @@ impl Plan {
             };
             let claimed = match self.takeover_after {
                 Some(age) => Box::pin(self.claim_or_take_over(name, patience, age)).await?,
-                None => self.send(name, patience, None).await?,
+                None => Handle::claim(self, name, patience, None).await?,
             };
             match claimed {
-                Claimed::Held(handle) => return Ok(handle),
-                Claimed::Busy => {
+                Outcome::Granted(handle) => return Ok(handle),
+                Outcome::Busy => {
                     return Err(Error::TimedOut {
                         name: name.to_string(),
                         waited: self.timeout.unwrap_or_default(),
                     });
                 }
-                Claimed::Missed => {}
+                Outcome::Missed => {}
             }
         }
-    }
-
-    pub(crate) async fn send(
-        &self,
-        name: &Arc<str>,
-        patience: Patience,
-        queued: Option<oneshot::Sender<()>>,
-    ) -> Result<Claimed, Error> {
-        let claim = Claim { name: name.clone(), id: self.locks.draw_id(), mode: self.mode };
-        Handle::claim(self.locks.keeper()?.clone(), claim, patience, queued).await
     }
 }
 

@@ -9,8 +9,8 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 
-use crate::handle::Claimed;
-use crate::keeper::{LAST_CALL, Patience};
+use crate::handle::Handle;
+use crate::keeper::{LAST_CALL, Outcome, Patience};
 use crate::plan::Plan;
 use crate::store::Moment;
 use crate::{Entry, Error, Mode, Queue};
@@ -27,18 +27,18 @@ impl Plan {
         name: &Arc<str>,
         mut patience: Patience,
         age: Duration,
-    ) -> Result<Claimed, Error> {
+    ) -> Result<Outcome<Handle>, Error> {
         if patience == Patience::None {
-            match self.send(name, patience, None).await? {
-                Claimed::Busy => {}
+            match Handle::claim(self, name, patience, None).await? {
+                Outcome::Busy => {}
                 claimed => return Ok(claimed),
             }
             let queue = self.locks.inspect(&**name).await?;
-            let Some(holder) = self.overdue(&queue, age).next() else { return Ok(Claimed::Busy) };
+            let Some(holder) = self.overdue(&queue, age).next() else { return Ok(Outcome::Busy) };
             // Only a try that is next waits for the holder to go.
             if !queue.waiters.is_empty() {
                 self.revoke_overdue(&queue, age).await?;
-                return Ok(Claimed::Busy);
+                return Ok(Outcome::Busy);
             }
             // The holder may have renewed since, so it can stay for a whole lease yet.
             let lease = self.locks.config().max_lease().max(holder.lease_left.unwrap_or_default());
@@ -53,7 +53,7 @@ impl Plan {
         };
         tokio::select! {
             biased;
-            claimed = self.send(name, patience, Some(queued)) => claimed,
+            claimed = Handle::claim(self, name, patience, Some(queued)) => claimed,
             never = watch => never,
         }
     }

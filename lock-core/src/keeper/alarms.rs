@@ -1,7 +1,9 @@
 //! The keeper's timers, as plain data.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::sync::Arc;
+
+use foldhash::HashMap;
 
 use crate::store::{ClaimId, Moment};
 

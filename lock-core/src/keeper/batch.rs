@@ -1,35 +1,17 @@
 //! Group commit: what is there when a lane is free leaves together, and no timer holds it back.
 
-use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::alarms::Alarm;
 use super::answers::Asked;
+use super::line::Turn;
 use super::record::Phase;
 use super::{BRIEF_RETRY, Keeper};
 use crate::store::{ClaimId, MAX_BATCH, Moment, Op, State, StoreError};
 
-/// This client's claims on one name. It is in one batch at a time, which keeps its calls in order.
-#[derive(Default)]
-pub(super) struct Line {
-    pub claims: usize,
-    /// The claims that wait in the store, in the store's order.
-    pub waiters: BTreeMap<u64, ClaimId>,
-    /// How many of the first waiters are worth a check.
-    pub checks: usize,
-    /// The claims with a request to send.
-    listed: VecDeque<ClaimId>,
-    /// Whether it is ready, in a batch, or resting after a failure.
-    taken: bool,
-    failures: u32,
-}
-
-impl Line {
-    pub(super) fn come_back(&mut self) {
-        self.taken = false;
-    }
-}
+/// Splitting a batch further costs the store more than it gains.
+const SMALLEST_HALF: usize = 64;
 
 /// How long to rest after so many failures. The cap bounds the delay after the store's return.
 pub(crate) fn back_off(failures: u32) -> Duration {
@@ -37,42 +19,20 @@ pub(crate) fn back_off(failures: u32) -> Duration {
 }
 
 impl Keeper {
-    /// Has the claim's next request sent.
-    pub(super) fn list(&mut self, id: ClaimId) {
-        let Some(record) = self.records.get_mut(&id).filter(|record| !record.listed) else {
-            return;
-        };
-        record.listed = true;
-        let name = record.claim.name.clone();
-        self.update_line(&name, |line| line.listed.push_back(id));
-    }
-
-    /// Changes a line. Then it takes its turn if it has something to send, or goes if it is empty.
-    pub(super) fn update_line(&mut self, name: &Arc<str>, change: impl FnOnce(&mut Line)) {
-        let Some(line) = self.lines.get_mut(name) else { return };
-        change(line);
-        if line.taken {
-            return;
-        }
-        if line.claims == 0 {
-            self.lines.remove(name);
-            self.alarms.clear(Alarm::Recheck(name.clone()));
-        } else if line.checks > 0 || !line.listed.is_empty() {
-            line.taken = true;
-            self.ready.push_back(name.clone());
-        }
-    }
-
-    pub(super) fn next_batch(&mut self) -> Option<Vec<Op>> {
-        let mut ops = Vec::new();
+    /// The next batch, beside the operations that are `under_way`.
+    pub(super) fn next_batch(&mut self, under_way: usize) -> Option<Vec<Op>> {
+        // A crowd goes in halves, so that the store works on one while its callers take the other.
         // Each name needs room for a request and a check.
-        while ops.len() + 2 <= MAX_BATCH
-            && let Some(name) = self.ready.pop_front()
+        let ready = self.ready.len() + self.releasing.len();
+        let size = (under_way + ready).div_ceil(2).clamp(SMALLEST_HALF, MAX_BATCH - 1);
+        let mut ops = Vec::with_capacity(ready.min(size));
+        while ops.len() < size
+            && let Some(name) = self.next_line(ops.len() < size / 2)
         {
             let before = ops.len();
             self.take_ops(&name, &mut ops);
             if ops.len() == before {
-                self.update_line(&name, Line::come_back);
+                self.update_line(&name, |line| line.turn = Turn::Idle);
             }
         }
         Some(ops).filter(|ops| !ops.is_empty())
@@ -80,6 +40,7 @@ impl Keeper {
 
     fn take_ops(&mut self, name: &str, ops: &mut Vec<Op>) {
         let Some(line) = self.lines.get_mut(name) else { return };
+        line.has_release = false;
         // The first waiter is always checked last, so that a release here and the grant that
         // follows it take one round trip.
         let checks = std::mem::take(&mut line.checks).clamp(1, (MAX_BATCH - ops.len()) / 2);
@@ -136,11 +97,11 @@ impl Keeper {
     fn end_turn(&mut self, name: &Arc<str>, mut failed: Vec<ClaimId>) {
         failed.retain(|id| self.records.contains_key(id));
         if failed.is_empty() {
-            return self.update_line(name, |line| (line.taken, line.failures) = (false, 0));
+            return self.update_line(name, |line| (line.turn, line.failures) = (Turn::Idle, 0));
         }
         let Some(line) = self.lines.get_mut(name) else { return };
         // They go back to the front, ahead of the calls that were made after them.
-        let again: rustc_hash::FxHashSet<ClaimId> = failed.iter().copied().collect();
+        let again: foldhash::HashSet<ClaimId> = failed.iter().copied().collect();
         line.listed.retain(|id| !again.contains(id) && self.records.contains_key(id));
         for id in failed.into_iter().rev() {
             line.listed.push_front(id);

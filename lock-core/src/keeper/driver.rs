@@ -1,11 +1,11 @@
 //! The task that connects the keeper to its callers, its store and the clock.
 
-use std::pin::pin;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{sleep, timeout};
 
@@ -48,21 +48,22 @@ async fn serve(
     store: &dyn DistributedLock,
     inbox: &mut UnboundedReceiver<Message>,
 ) {
-    let (mut batches, mut renewals) = (FuturesUnordered::new(), FuturesUnordered::new());
+    let (mut batches, mut renewals) = (Vec::new(), Vec::new());
     let mut changed = store.changed();
     let (mut timer, mut timer_at) = (pin!(sleep(Duration::ZERO)), None);
-    let mut open = true;
+    let (mut open, mut under_way, mut is_crowded) = (true, 0, false);
 
     while !keeper.is_done() {
         while renewals.len() < RENEWALS_IN_FLIGHT
             && let Some(claims) = keeper.next_renewal()
         {
-            renewals.push(renew(store, claims));
+            renewals.push(Box::pin(renew(store, claims)));
         }
         while batches.len() < MAX_IN_FLIGHT
-            && let Some(ops) = keeper.next_batch()
+            && let Some(ops) = keeper.next_batch(under_way)
         {
-            batches.push(apply(store, ops));
+            under_way += ops.len();
+            batches.push(Box::pin(apply(store, ops)));
         }
         if keeper.next_alarm() != timer_at {
             timer_at = keeper.next_alarm();
@@ -71,12 +72,14 @@ async fn serve(
 
         tokio::select! {
             biased;
-            Some(call) = renewals.next() => {
+            call = first_done(&mut renewals) => {
                 keeper.tick(Moment::now());
                 keeper.renewed(&call.requests, call.sent, call.results);
             }
-            Some(call) = batches.next() => {
+            call = first_done(&mut batches) => {
                 keeper.tick(Moment::now());
+                under_way -= call.requests.len();
+                is_crowded = call.requests.len() > 2;
                 keeper.applied(&call.requests, call.sent, call.results);
             }
             () = &mut timer, if timer_at.is_some() => {
@@ -89,8 +92,11 @@ async fn serve(
                 keeper.wake(wake);
             }
             message = inbox.recv(), if open => {
-                // The callers that are about to speak get into the same batch.
-                tokio::task::yield_now().await;
+                // The callers that are about to speak get into the same batch. One that is alone,
+                // with at most a release and a claim, is spared the wait.
+                if is_crowded || under_way > 0 {
+                    tokio::task::yield_now().await;
+                }
                 keeper.tick(Moment::now());
                 open = message.is_some();
                 let more = std::iter::from_fn(|| inbox.try_recv().ok()).take(MAX_BATCH * MAX_IN_FLIGHT);
@@ -101,6 +107,22 @@ async fn serve(
             }
         }
     }
+}
+
+/// Takes out the first call that finishes.
+///
+/// `FuturesUnordered` would wake this task once more for each call, and with it a second thread.
+async fn first_done<F: Future>(calls: &mut Vec<Pin<Box<F>>>) -> F::Output {
+    poll_fn(|task| {
+        for (place, call) in calls.iter_mut().enumerate() {
+            if let Poll::Ready(output) = call.as_mut().poll(task) {
+                calls.remove(place);
+                return Poll::Ready(output);
+            }
+        }
+        Poll::Pending
+    })
+    .await
 }
 
 /// A finished call to the store, with one result for each request.

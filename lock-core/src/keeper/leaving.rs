@@ -59,7 +59,6 @@ impl Keeper {
         if let Phase::Leaving(Some(reply)) = record.phase {
             let _ = reply.send(result);
         }
-        self.update_line(&record.claim.name, |line| line.claims -= 1);
     }
 
     pub(super) fn close(&mut self) -> &mut Closing {

@@ -9,21 +9,22 @@ mod answers;
 mod batch;
 pub(crate) mod driver;
 mod leaving;
+mod line;
 mod record;
 mod renewal;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
+use foldhash::HashMap;
 
 use self::alarms::{Alarm, Alarms};
-use self::batch::Line;
 pub(crate) use self::batch::back_off;
 use self::leaving::Closing;
+use self::line::{Line, Turn};
 pub(crate) use self::record::{Caller, Message, Outcome, Patience};
 use self::record::{Phase, Record, Renewal};
 use crate::Config;
@@ -31,7 +32,7 @@ use crate::store::{Claim, ClaimId, Moment, StoreError, Wake};
 use crate::telemetry::Health;
 
 /// The most claims that one client has at once, held and waiting together.
-pub const MAX_CLAIMS: usize = 1_000_000;
+const MAX_CLAIMS: usize = 1_000_000;
 
 /// How long a call that does not wait is retried: enough to replace a stale connection.
 pub(crate) const BRIEF_RETRY: Duration = Duration::from_millis(200);
@@ -44,10 +45,12 @@ struct Keeper {
     lease: Duration,
     now: Moment,
     /// Boxed, since more than half of the table may be empty.
-    records: FxHashMap<ClaimId, Box<Record>>,
+    records: HashMap<ClaimId, Box<Record>>,
     lines: HashMap<Arc<str>, Line>,
     /// The names with something to send, in the order of their turns.
     ready: VecDeque<Arc<str>>,
+    /// The same for those with a withdrawal.
+    releasing: VecDeque<Arc<str>>,
     alarms: Alarms,
     /// No claim is due for renewal before this.
     renew_at: Option<Moment>,
@@ -63,9 +66,10 @@ impl Keeper {
             store: config.to_string(),
             lease: config.lease(),
             now,
-            records: FxHashMap::default(),
-            lines: HashMap::new(),
+            records: HashMap::default(),
+            lines: HashMap::default(),
             ready: VecDeque::new(),
+            releasing: VecDeque::new(),
             alarms: Alarms::default(),
             renew_at: None,
             to_renew: VecDeque::new(),
@@ -101,7 +105,6 @@ impl Keeper {
             self.alarms.set(Alarm::Claim(id), timeout);
         }
         let give_up = (caller.patience == Patience::None).then(|| self.now + BRIEF_RETRY);
-        self.lines.entry(claim.name.clone()).or_default().claims += 1;
         let (phase, renewal) = (Phase::Asking(caller), Renewal::Off);
         self.records.insert(
             id,
@@ -124,7 +127,8 @@ impl Keeper {
         let last = std::mem::replace(&mut record.phase, next);
         match &last {
             Phase::Waiting(_, place) => {
-                self.lines.get_mut(&record.claim.name)?.waiters.remove(place);
+                let name = record.claim.name.clone();
+                self.update_line(&name, |line| _ = line.waiters.remove(place));
             }
             Phase::Holding(grant) => grant.report(self.now),
             Phase::Asking(_) | Phase::Leaving(_) => {}
@@ -163,7 +167,7 @@ impl Keeper {
         while let Some(alarm) = self.alarms.pop_due(now) {
             match alarm {
                 Alarm::Claim(id) => self.time_is_up(id),
-                Alarm::Retry(name) => self.update_line(&name, Line::come_back),
+                Alarm::Retry(name) => self.update_line(&name, |line| line.turn = Turn::Idle),
                 Alarm::Recheck(name) => {
                     self.update_line(&name, |line| line.checks = line.checks.max(1))
                 }

@@ -35,8 +35,9 @@ pub(crate) enum Patience {
     Endless,
 }
 
-pub(crate) enum Outcome {
-    Granted(Arc<Grant>),
+/// How a claim ends up.
+pub(crate) enum Outcome<T = Arc<Grant>> {
+    Granted(T),
     Busy,
     /// The grant was revoked before it got here, so a new claim is needed.
     Missed,

@@ -19,7 +19,7 @@ fn claim(
 }
 
 fn answer(keeper: &mut Keeper, state: State) -> Vec<Op> {
-    let ops = keeper.next_batch().unwrap();
+    let ops = keeper.next_batch(0).unwrap();
     keeper.applied(&ops, keeper.now, vec![Ok(state); ops.len()]);
     ops
 }
@@ -82,9 +82,50 @@ fn one_hint_finds_a_thousand_granted_readers_in_a_few_batches() {
     }
     keeper.wake(Wake::Claims(vec![ClaimId(0)]));
     for _ in 0..12 {
-        let Some(ops) = keeper.next_batch() else { break };
+        let Some(ops) = keeper.next_batch(0) else { break };
         let held = State::Held { token: Token::try_from(1_u64).unwrap(), until };
         keeper.applied(&ops, keeper.now, vec![Ok(held); ops.len()]);
     }
     assert!(outcomes.iter_mut().all(|end| matches!(end.try_recv(), Ok(Ok(Outcome::Granted(_))))));
+}
+
+#[test]
+fn a_crowd_goes_in_halves_and_a_few_go_together() {
+    for (names, sizes) in [(60, &[60][..]), (300, &[150, 150]), (2000, &[511, 511, 511, 467])] {
+        let mut keeper = Keeper::new(&Config::memory(), Moment::now());
+        (0..names).for_each(|id| drop(claim(&mut keeper, &id.to_string().into(), id)));
+        let mut sent = Vec::new();
+        while let Some(ops) = keeper.next_batch(sent.iter().sum()) {
+            sent.push(ops.len());
+        }
+        assert_eq!(sent, sizes);
+    }
+}
+
+#[test]
+fn a_release_passes_a_backlog_of_new_claims_even_on_its_own_name() {
+    let (mut keeper, name) = (Keeper::new(&Config::memory(), Moment::now()), "report".into());
+    let until = keeper.now + Duration::from_secs(3600);
+    let _granted = claim(&mut keeper, &name, 0);
+    answer(&mut keeper, State::Held { token: Token::try_from(1_u64).unwrap(), until });
+    (1..5000).for_each(|id| drop(claim(&mut keeper, &id.to_string().into(), id)));
+    drop(claim(&mut keeper, &name, 5000));
+    keeper.receive(Message::Withdraw(ClaimId(0), None));
+
+    let ops: Vec<Op> = std::iter::from_fn(|| keeper.next_batch(0)).flatten().collect();
+    assert!(matches!(&ops[..2], [Op::Join(next), Op::Withdraw(_)] if next.name == name));
+    assert_eq!(ops.len(), 5001);
+}
+
+#[test]
+fn endless_releases_leave_room_for_new_claims() {
+    let mut keeper = Keeper::new(&Config::memory(), Moment::now());
+    (0..5000).for_each(|id| drop(claim(&mut keeper, &id.to_string().into(), id)));
+    let state = State::Waiting { until: keeper.now + Duration::from_secs(3600), recheck: None };
+    while !keeper.ready.is_empty() {
+        answer(&mut keeper, state);
+    }
+    (0..5000).for_each(|id| keeper.receive(Message::Withdraw(ClaimId(id), None)));
+    drop(claim(&mut keeper, &"report".into(), 5000));
+    assert!(keeper.next_batch(0).unwrap().iter().any(|op| matches!(op, Op::Join(_))));
 }

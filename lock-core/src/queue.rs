@@ -1,4 +1,4 @@
-//! What a store shows of its locks and of itself.
+//! What a store shows of its locks.
 
 use std::time::Duration;
 
@@ -37,15 +37,4 @@ impl Entry {
     pub fn is_foreign(&self) -> bool {
         self.token.is_none()
     }
-}
-
-/// One fact about a store that matters for locks.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Finding {
-    /// What it is about, such as `version` or `eviction`.
-    pub topic: &'static str,
-    /// What was found.
-    pub found: String,
-    /// What to change, if anything.
-    pub fix: Option<String>,
 }
