@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::keeper::BRIEF_RETRY;
+use crate::plan::until;
 use crate::store::Moment;
 use crate::{Error, Form, Held, Request, Wait};
 
@@ -62,7 +63,14 @@ impl<F: Form> Cooldown<F> {
         if self.period > Self::MAX {
             return Err(Error::Config("a cooldown can be at most ten years".into()).into());
         }
-        let guard = match self.request.plan.acquire().await {
+        let (plan, deadline) = (&self.request.plan, self.request.plan.deadline());
+        // A skip needs no lock, so callers do not queue for it. An outage is for the claim to ride out.
+        if !plan.is_try()
+            && let Some(Ok(Some(skipped))) = until(deadline, self.skipped()).await
+        {
+            return Ok(F::done(skipped));
+        }
+        let guard = match plan.acquire_by(deadline).await {
             Ok(guard) => guard,
             // A busy lock may be another caller that is only finding out that it can skip.
             Err(error @ Error::TimedOut { .. }) => match self.skipped().await? {

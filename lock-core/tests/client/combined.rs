@@ -3,7 +3,7 @@
 use std::future::{pending, ready};
 use std::time::Duration;
 
-use lock_core::{Error, Locks, Loss, MemoryStore};
+use lock_core::{Error, Locks, Loss, MemoryStore, Run};
 use tokio::time::{Instant, sleep, timeout};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -74,4 +74,13 @@ async fn recipes_have_a_try_form_and_a_timeout() {
     assert_eq!(tried().single_flight(miss, done).await, Ok(Some(())));
     assert_eq!(tried().cooldown(SECOND).run(done).await, Ok(Some(lock_core::Run::Ran(()))));
     assert_eq!(tried().lead(pending::<()>(), lead).await, Ok(Some(())));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_in_its_cooldown_is_skipped_without_waiting_for_the_lock() {
+    let locks = Locks::new(MemoryStore::new());
+    let job = || locks.lock("x").cooldown(SECOND * 60).run(|_| ready(Ok::<_, Error>(())));
+    assert_eq!(job().await, Ok(Run::Ran(())));
+    let _holder = locks.lock("x").await.unwrap();
+    assert!(matches!(timeout(SECOND, job()).await, Ok(Ok(Run::Skipped { .. }))));
 }
