@@ -6,6 +6,7 @@ use async_trait::async_trait;
 
 pub use crate::claim::{Claim, ClaimId};
 pub use crate::clock::Moment;
+pub use crate::config::read_password;
 use crate::{Config, Finding, Queue, Token};
 
 /// The most operations or claims in one call.

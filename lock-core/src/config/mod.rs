@@ -5,6 +5,7 @@ mod table;
 mod url;
 
 use std::fmt;
+use std::path::Path;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -81,12 +82,7 @@ impl Config {
     /// The URL's password, or what `password_file` holds now. Ask again for each connection.
     pub async fn password(&self) -> Result<Option<String>, StoreError> {
         let Some(path) = &self.options.password_file else { return Ok(self.url.password.clone()) };
-        match tokio::fs::read_to_string(path).await {
-            Ok(text) => Ok(Some(text.trim_end_matches(['\r', '\n']).to_owned())),
-            Err(error) => {
-                Err(StoreError::Unfit(format!("cannot read password_file {path:?}: {error}")))
-            }
-        }
+        read_password("password_file", path).await.map(Some)
     }
 
     /// How long a dead holder blocks the rest, in whole milliseconds.
@@ -120,16 +116,16 @@ impl Config {
         self.options.token_offset
     }
 
-    /// How long a request may take before it is dropped and sent again.
+    /// How long a renewal may take before it is dropped and sent again. Other calls get 2.5 s.
     ///
-    /// A quarter of the lease leaves a renewal time for two more tries.
+    /// A quarter of the lease leaves time for two more tries.
     pub fn request_timeout(&self) -> Duration {
         (self.lease() / 4).clamp(Duration::from_millis(250), Duration::from_millis(2500))
     }
 
     /// The options that are left for a backend and its driver, each as spelled in `known`.
     ///
-    /// Letter case is ignored, and `-` is `_`. An option that is not in `known` is an error.
+    /// Letter case is ignored, and `-` is `_`. An option that is not in `known`, or is repeated, is an error.
     pub fn backend_options<'a>(&self, known: &[&'a str]) -> Result<Vec<(&'a str, &str)>, Error> {
         let is_password = |key: &str| matches!(option_name(key).as_str(), "pass" | "password");
         let unknown = |key: &str| {
@@ -147,7 +143,23 @@ impl Config {
             let name = known.iter().find(|name| option_name(name) == option_name(key));
             name.copied().ok_or_else(|| unknown(key))
         };
-        self.url.query.iter().map(|(key, value)| Ok((spell(key)?, value.trim()))).collect()
+        let mut options: Vec<(&str, &str)> = Vec::new();
+        for (key, value) in &self.url.query {
+            let name = spell(key)?;
+            if options.iter().any(|&(earlier, _)| earlier == name) {
+                return Err(Error::Config(options::twice(name)));
+            }
+            options.push((name, value.trim()));
+        }
+        Ok(options)
+    }
+}
+
+/// The password in the file that `option` names, without what editors put around it.
+pub async fn read_password(option: &str, path: &Path) -> Result<String, StoreError> {
+    match tokio::fs::read_to_string(path).await {
+        Ok(text) => Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).into()),
+        Err(error) => Err(StoreError::Unfit(format!("cannot read {option} {path:?}: {error}"))),
     }
 }
 

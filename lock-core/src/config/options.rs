@@ -60,7 +60,7 @@ impl Options {
             match found.as_slice() {
                 [] => Ok(None),
                 [(_, value)] => Ok(Some(value.trim().to_owned())),
-                _ => Err(format!("the option {name} is given twice; keep one")),
+                _ => Err(twice(name)),
             }
         };
         let max_lease =
@@ -85,6 +85,10 @@ impl Options {
             token_offset: take("token_offset")?.map_or(Ok(0), |text| token_offset(&text))?,
         })
     }
+}
+
+pub(super) fn twice(name: &str) -> String {
+    format!("the option {name} is given twice; keep one")
 }
 
 fn lease(name: &str, text: &str) -> Result<Duration, String> {

@@ -126,7 +126,7 @@ async fn a_password_file_is_read_each_time_without_its_line_end() {
     let config = parse(&format!("redis://cache?password_file={}", path.display()));
     let missing = config.password().await.unwrap_err().to_string();
     assert!(missing.contains("cannot read password_file"), "{missing}");
-    for (text, password) in [("one\r\n", "one"), (" two \n", " two "), ("three", "three")] {
+    for (text, password) in [("one\r\n", "one"), (" two \n", " two "), ("\u{feff}three", "three")] {
         std::fs::write(&path, text).unwrap();
         assert_eq!(config.password().await, Ok(Some(password.into())));
     }
