@@ -1,8 +1,9 @@
-//! Sends operations to `lua/batch.lua`, and reads its answers.
+//! Sends operations to `lua/alone.lua` and `lua/batch.lua`, and reads their answers.
 
 use std::iter::repeat;
 use std::time::Duration;
 
+use foldhash::{HashSet, HashSetExt};
 use lock_core::store::{Claim, Moment, Op, State, StoreError};
 use lock_core::{Mode, Token};
 use redis::{Cmd, RedisWrite, Value};
@@ -26,6 +27,17 @@ pub(crate) struct Request<'a> {
     position: usize,
     pub kind: u8,
     pub claim: &'a Claim,
+    group: Group,
+}
+
+/// The script takes operations in this order. It has a short way for each group but the last.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Group {
+    Withdrawals,
+    Renewals,
+    Joins,
+    /// Checks, and whatever follows another operation on its name.
+    Queued,
 }
 
 pub(crate) const RENEW: u8 = b'r';
@@ -33,17 +45,17 @@ pub(crate) const WITHDRAW: u8 = b'w';
 
 impl<'a> Request<'a> {
     pub(crate) fn of((position, op): (usize, &'a Op)) -> Self {
-        let kind = match op {
-            Op::Join(_) => b'j',
-            Op::Try(_) => b't',
-            Op::Check(_) => b'c',
-            Op::Withdraw(_) => WITHDRAW,
+        let (kind, group) = match op {
+            Op::Join(_) => (b'j', Group::Joins),
+            Op::Try(_) => (b't', Group::Joins),
+            Op::Check(_) => (b'c', Group::Queued),
+            Op::Withdraw(_) => (WITHDRAW, Group::Withdrawals),
         };
-        Self { position, kind, claim: op.claim() }
+        Self { position, kind, claim: op.claim(), group }
     }
 
     pub(crate) fn renewal((position, claim): (usize, &'a Claim)) -> Self {
-        Self { position, kind: RENEW, claim }
+        Self { position, kind: RENEW, claim, group: Group::Renewals }
     }
 }
 
@@ -52,10 +64,16 @@ impl Client {
     pub(crate) async fn batch(
         &self,
         lane: Lane,
-        requests: Vec<Request<'_>>,
+        mut requests: Vec<Request<'_>>,
         wakes: &Wakes,
     ) -> Vec<Result<State, StoreError>> {
         let (sent, deadline) = (Moment::now(), self.deadline());
+        let mut names = HashSet::with_capacity(requests.len());
+        for request in requests.iter_mut().filter(|request| !names.insert(&request.claim.name)) {
+            request.group = Group::Queued;
+        }
+        requests.sort_by_key(|request| request.group);
+
         let mut states = Vec::with_capacity(requests.len());
         let calls = self.keys.by_slot(requests.into_iter().map(|it| (&*it.claim.name, it)));
         let replies = self
@@ -65,7 +83,7 @@ impl Client {
             .await;
 
         for (requests, reply) in replies {
-            match reply.and_then(|reply| self.read_batch(reply, requests.len(), sent, wakes)) {
+            match reply.and_then(|reply| self.read_batch(reply, requests, sent, wakes)) {
                 Ok(answers) => states.extend(requests.iter().zip(answers)),
                 Err(error) => states.extend(requests.iter().zip(repeat(Err(error)))),
             }
@@ -78,7 +96,7 @@ impl Client {
     fn read_batch(
         &self,
         Reply { value, verdict, confirmed }: Reply,
-        count: usize,
+        requests: &[Request],
         sent: Moment,
         wakes: &Wakes,
     ) -> Result<Vec<Result<State, StoreError>>, StoreError> {
@@ -86,7 +104,11 @@ impl Client {
         let limit = confirmed.unwrap_or(sent).min(sent) + self.settings.config.lease();
         let reader = Reader { sent, limit, verdict: &verdict, wakes };
         match value {
-            Value::Array(answers) if answers.len() == count => {
+            Value::Int(ticket) => {
+                let usual = |it: &Request| Value::Int(if it.kind == WITHDRAW { 0 } else { ticket });
+                Ok(requests.iter().map(|request| reader.state(usual(request))).collect())
+            }
+            Value::Array(answers) if answers.len() == requests.len() => {
                 Ok(answers.into_iter().map(|answer| reader.state(answer)).collect())
             }
             other => self.read::<Value>(other).and(Err(garbled())),
@@ -114,7 +136,11 @@ impl Client {
 
         let kinds: Vec<u8> = requests.iter().map(|request| request.kind).collect();
         let client = if verdict.may_publish { &self.id } else { MUTE };
-        command.arg(kinds).arg(millis(config.lease())).arg(client).arg(config.label());
+        command.arg(kinds);
+        for group in [Group::Withdrawals, Group::Renewals, Group::Joins] {
+            command.arg(requests.partition_point(|request| request.group <= group));
+        }
+        command.arg(millis(config.lease())).arg(client).arg(config.label());
         command.arg(keys.channel("")).arg(&verdict.history).arg(&verdict.marker);
         command.arg(verdict.resume).arg(verdict.unfit.is_some()).arg(verdict.given >= sent);
         for Request { claim: Claim { id, mode, .. }, .. } in requests {

@@ -79,6 +79,9 @@ impl Keys {
         &self,
         items: impl IntoIterator<Item = (&'a str, T)>,
     ) -> Vec<(Slot, Vec<T>)> {
+        if !self.cluster {
+            return vec![(0, items.into_iter().map(|(_, item)| item).collect())];
+        }
         let mut groups = BTreeMap::<Slot, Vec<T>>::new();
         for (name, item) in items {
             groups.entry(self.slot(name)).or_default().push(item);

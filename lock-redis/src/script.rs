@@ -13,7 +13,7 @@ macro_rules! script {
     };
 }
 
-pub(crate) static BATCH: Script = script!("clock", "queue", "rules", "batch");
+pub(crate) static BATCH: Script = script!("clock", "alone", "queue", "rules", "batch");
 pub(crate) static INSPECT: Script = script!("clock", "queue", "inspect");
 pub(crate) static MIGRATION: Script = script!("clock", "queue", "migration");
 pub(crate) static RECOVERY: Script = script!("rights", "clock", "recovery");
