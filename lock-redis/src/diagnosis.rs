@@ -20,9 +20,6 @@ impl Client {
                 findings.push(finding);
             }
         }
-        let config = &self.settings.config;
-        let lease = format!("{:?}, and {:?} at most", config.lease(), config.max_lease());
-        findings.push(finding("lease", lease, None));
         Ok(findings)
     }
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use lock_core::store::StoreError;
+use lock_core::store::{StoreError, read_password};
 use redis::aio::{MultiplexedConnection, PubSub};
 use redis::io::tcp::TcpSettings;
 use redis::{
@@ -28,10 +28,8 @@ impl Settings {
         to: &Address,
     ) -> Result<MultiplexedConnection, StoreError> {
         if let Some(path) = &self.sentinel_password_file {
-            let password = read("sentinel_password_file", path).await?;
-            let password = String::from_utf8_lossy(&password);
-            let password = password.trim_end_matches(['\r', '\n']);
-            return self.open(to, login(self.sentinel_user.as_deref(), Some(password))).await;
+            let password = read_password("sentinel_password_file", path).await?;
+            return self.open(to, login(self.sentinel_user.as_deref(), Some(&password))).await;
         }
         let user = self.sentinel_user.as_deref().or(self.user.as_deref());
         match self.open(to, login(user, self.config.password().await?.as_deref())).await {
@@ -69,13 +67,17 @@ impl Settings {
                 ConnectionAddr::TcpTls { host, port, insecure: tls.insecure, tls_params: None }
             }
         };
-        let info = (address.into_connection_info().map_err(explain)?)
-            .set_redis_settings(login.set_protocol(self.protocol).set_skip_set_lib_name())
-            .set_tcp_settings(TcpSettings::default().set_nodelay(true));
+        let info =
+            (self.given.clone().unwrap_or(address).into_connection_info().map_err(explain)?)
+                .set_redis_settings(login.set_protocol(self.protocol).set_skip_set_lib_name())
+                .set_tcp_settings(TcpSettings::default().set_nodelay(true));
         let Some(tls) = &self.tls else { return redis::Client::open(info).map_err(explain) };
         // With two providers linked, rustls panics unless one is installed. An application's own
         // choice stays: this fails if there is one.
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+        if self.given.is_some() {
+            return redis::Client::open(info).map_err(explain);
+        }
         redis::Client::build_with_tls(info, certificates(tls).await?).map_err(|error| {
             StoreError::Unfit(format!("tls_ca, tls_cert and tls_key must be PEM files ({error})"))
         })

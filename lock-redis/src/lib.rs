@@ -5,7 +5,7 @@
 //! | file | what it does |
 //! |---|---|
 //! | `store.rs` | implements the trait, by handing each call to one of the files below |
-//! | `batch.rs`, `lua/batch.lua` | carries out a batch of operations in one script call |
+//! | `batch.rs`, `lua/alone.lua`, `lua/batch.lua` | carries out a batch of operations in one script call |
 //! | `lua/rules.lua`, `lua/queue.lua` | how a queue moves, and how it is stored |
 //! | `wake.rs` | hears of grants, on one channel per client |
 //! | `recovery.rs`, `lua/recovery.lua` | notices that a server may have lost data |
@@ -27,4 +27,6 @@ mod store;
 mod topology;
 mod wake;
 
+/// The driver, in the version whose client [`RedisStore::from_client`] takes.
+pub use redis;
 pub use store::RedisStore;

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use lock_core::{Config, Error, Host, Safety};
-use redis::ProtocolVersion;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use redis::{ConnectionAddr, ConnectionInfo, ProtocolVersion};
 
-pub(crate) const SCHEMES: &[&str] = &[
+const SCHEMES: &[&str] = &[
     "redis",
     "rediss",
     "redis+sentinel",
@@ -68,7 +69,9 @@ pub(crate) struct Settings {
     pub db: u32,
     pub protocol: ProtocolVersion,
     pub tls: Option<Tls>,
-    /// The login of a socket's URL, which redis-rs takes as options.
+    /// The address in the application's own client, with its certificates.
+    pub given: Option<ConnectionAddr>,
+    /// The login of such a client, or of a socket's URL, which redis-rs takes as options.
     pub user: Option<String>,
     pub pass: Option<String>,
     pub sentinel_user: Option<String>,
@@ -99,7 +102,7 @@ impl Settings {
         let secure = matches!(product, "rediss" | "valkeys");
         let files: &[&str] = if secure { &["tls_ca", "tls_cert", "tls_key"] } else { &[] };
         let options = config.backend_options(&[&["protocol"], extra, files].concat())?;
-        let option = |name: &str| options.iter().rfind(|(key, _)| *key == name).map(|pair| pair.1);
+        let option = |name: &str| options.iter().find(|(key, _)| *key == name).map(|pair| pair.1);
         let file = |name: &str| option(name).map(PathBuf::from);
 
         let (service, db) = match kind {
@@ -137,6 +140,7 @@ impl Settings {
                 Some(_) => return Err(bad("protocol must be resp2 or resp3")),
             },
             tls: secure.then(|| Tls { insecure, ca: file("tls_ca"), identity }),
+            given: None,
             user: option("user").or(config.user()).map(String::from),
             pass: option("pass").map(String::from),
             sentinel_user: option("sentinel_user").map(String::from),
@@ -144,6 +148,36 @@ impl Settings {
             node_timeout: node_timeout
                 .map_err(|_| bad("node_timeout must be a duration with a unit, such as 15s"))?,
             config,
+        })
+    }
+
+    /// The server, database and login of `info`, with the shared `options`.
+    pub(crate) fn of_client(info: &ConnectionInfo, options: &str) -> Result<Self, Error> {
+        let (login, options) = (info.redis_settings(), options.trim().trim_start_matches('?'));
+        let tcp = |scheme: &str, host: &str, port: &u16| {
+            let host = if host.contains(':') { format!("[{host}]") } else { host.to_owned() };
+            format!("{scheme}://{host}:{port}/{}", login.db())
+        };
+        let url = match info.addr() {
+            ConnectionAddr::Tcp(host, port) => tcp("redis", host, port),
+            ConnectionAddr::TcpTls { host, port, .. } => tcp("rediss", host, port),
+            ConnectionAddr::Unix(path) => {
+                format!(
+                    "unix:///{}",
+                    utf8_percent_encode(&path.to_string_lossy(), NON_ALPHANUMERIC)
+                )
+            }
+            _ => return Err(bad("the client's kind of address is unknown; use a URL")),
+        };
+        let config: Config = format!("{url}?{options}").parse()?;
+        config.backend_options(&[])?;
+        Ok(Self {
+            given: Some(info.addr().clone()),
+            db: login.db().try_into().map_err(|_| bad("the client's database is negative"))?,
+            protocol: login.protocol(),
+            user: login.username().map(String::from),
+            pass: login.password().map(String::from),
+            ..Self::new(config)?
         })
     }
 

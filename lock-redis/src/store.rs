@@ -14,7 +14,7 @@ use crate::error::garbled;
 use crate::node::Lane;
 use crate::recovery::millis;
 use crate::script::{REVOKE, STAMP};
-use crate::settings::{self, Settings};
+use crate::settings::Settings;
 use crate::wake::Wakes;
 
 /// One client of Redis or Valkey: a single server, Sentinel or Cluster.
@@ -29,12 +29,30 @@ pub struct RedisStore {
 }
 
 impl RedisStore {
-    /// The URL schemes that it takes.
-    pub const SCHEMES: &[&str] = settings::SCHEMES;
-
     /// Checks the configuration. It connects on first use.
     pub fn new(config: Config) -> Result<Self, Error> {
-        Ok(Self { client: Client::new(Settings::new(config)?), wakes: Wakes::new() })
+        Settings::new(config).map(Self::with)
+    }
+
+    /// A store on the server that an application's `client` leads to, with its login and TLS settings.
+    ///
+    /// `options` are those that every store takes, as they would follow the `?` of a URL. The store
+    /// opens connections of its own, so that the application's traffic never delays a renewal.
+    ///
+    /// ```
+    /// use lock_redis::{RedisStore, redis};
+    ///
+    /// let client = redis::Client::open("redis://app:secret@127.0.0.1:6379/2")?;
+    /// let locks = lock_core::Locks::new(RedisStore::from_client(&client, "lease=5s&prefix=shop")?);
+    /// assert_eq!(locks.config().to_string(), "redis://127.0.0.1:6379/2");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn from_client(client: &redis::Client, options: &str) -> Result<Self, Error> {
+        Settings::of_client(client.get_connection_info(), options).map(Self::with)
+    }
+
+    fn with(settings: Settings) -> Self {
+        Self { client: Client::new(settings), wakes: Wakes::new() }
     }
 
     /// The stamp's age, after stamping it for `keep` milliseconds if that is given.

@@ -130,6 +130,15 @@ async fn tls_checks_both_ends() {
     let error = try_connect(&anonymous, "").await.unwrap_err();
     assert!(matches!(error, Error::Config(_) | Error::Unavailable { .. }), "{error}");
 
+    let read = |file: &str| std::fs::read(certs.path(file)).unwrap();
+    let identity =
+        redis::ClientTlsConfig { client_cert: read("client.crt"), client_key: read("client.key") };
+    let files =
+        redis::TlsCertificates { client_tls: Some(identity), root_cert: Some(read("ca.crt")) };
+    let client = redis::Client::build_with_tls(url.split('?').next().unwrap(), files).unwrap();
+    let lent = Locks::new(RedisStore::from_client(&client, "prefix=p&max_lease=2s").unwrap());
+    lent.lock("b").await.unwrap().release().await.unwrap();
+
     let insecure = format!("{untrusted}&prefix=p&max_lease=2s#insecure").parse().unwrap();
     assert!(Locks::new(RedisStore::new(insecure).unwrap()).lock("a").await.unwrap().is_held());
 }

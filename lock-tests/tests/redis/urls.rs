@@ -41,6 +41,10 @@ async fn driver_urls_reach_the_same_database_as_the_driver() {
             exists.arg(format!("urls:lock:{url}")).query_async::<bool>(&mut driver).await.unwrap(),
             "{url}"
         );
+        let client = redis::Client::open(url.as_str()).unwrap();
+        let twin =
+            Locks::new(RedisStore::from_client(&client, "?prefix=urls&max_lease=2s").unwrap());
+        assert!(twin.try_lock(&url).await.unwrap().is_none(), "{url}");
         guard.release().await.unwrap();
     }
     let denied =
@@ -57,6 +61,7 @@ fn bad_url_names_its_fix_and_no_secret() {
         ("redis://localhost/-1", "database"),
         ("redis://localhost#hunter2", "#insecure"),
         ("redis://localhost?protocol=4", "resp3"),
+        ("redis://localhost?protocol=2&Protocol=3", "given twice"),
         ("redis://localhost?tls_ca=ca.crt", "unknown option"),
         ("redis://localhost?node_timeout=1s", "unknown option"),
         ("rediss://localhost?tls_cert=client.crt", "tls_key"),
@@ -71,6 +76,18 @@ fn bad_url_names_its_fix_and_no_secret() {
         };
         assert!(error.contains(fix) && !error.contains("hunter2"), "{url}: {error}");
     }
+}
+
+#[tokio::test]
+async fn client_of_the_application_lends_its_login_and_hides_it() {
+    let port = SINGLE.get().await.server.port();
+    let client = redis::Client::open(format!("redis://nobody:hunter2@127.0.0.1:{port}")).unwrap();
+    let locks = Locks::new(RedisStore::from_client(&client, "").unwrap());
+    let denied = locks.ready().await.unwrap_err();
+    assert!(matches!(denied, Error::Denied { .. }), "{denied}");
+    assert!(!format!("{locks:?} {denied:?}").contains("hunter2"));
+    let error = RedisStore::from_client(&client, "protocol=3").unwrap_err();
+    assert!(error.to_string().contains("unknown option"), "{error}");
 }
 
 #[tokio::test]
