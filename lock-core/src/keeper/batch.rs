@@ -10,21 +10,15 @@ use super::record::Phase;
 use super::{BRIEF_RETRY, Keeper};
 use crate::store::{ClaimId, MAX_BATCH, Moment, Op, State, StoreError};
 
-/// Splitting a batch further costs the store more than it gains.
-const SMALLEST_HALF: usize = 64;
-
 /// How long to rest after so many failures. The cap bounds the delay after the store's return.
 pub(crate) fn back_off(failures: u32) -> Duration {
     Duration::from_millis(5 << failures.min(5))
 }
 
 impl Keeper {
-    /// The next batch, beside the operations that are `under_way`.
-    pub(super) fn next_batch(&mut self, under_way: usize) -> Option<Vec<Op>> {
-        // A crowd goes in halves, so that the store works on one while its callers take the other.
-        // Each name needs room for a request and a check.
+    pub(super) fn next_batch(&mut self) -> Option<Vec<Op>> {
         let ready = self.ready.len() + self.releasing.len();
-        let size = (under_way + ready).div_ceil(2).clamp(SMALLEST_HALF, MAX_BATCH - 1);
+        let size = self.lanes.room(ready);
         let mut ops = Vec::with_capacity(ready.min(size));
         while ops.len() < size
             && let Some(name) = self.next_line(ops.len() < size / 2)
@@ -35,7 +29,7 @@ impl Keeper {
                 self.update_line(&name, |line| line.turn = Turn::Idle);
             }
         }
-        Some(ops).filter(|ops| !ops.is_empty())
+        Some(ops).filter(|ops| !ops.is_empty()).inspect(|ops| self.lanes.sent(ops.len()))
     }
 
     fn take_ops(&mut self, name: &str, ops: &mut Vec<Op>) {
@@ -66,6 +60,7 @@ impl Keeper {
         sent: Moment,
         results: Vec<Result<State, StoreError>>,
     ) {
+        self.lanes.answered(ops.len());
         let outage = self.observe(&results);
         if let Some(error) =
             outage.filter(|_| self.now.since(self.last_answer.max(sent)) >= BRIEF_RETRY)

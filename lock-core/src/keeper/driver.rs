@@ -51,7 +51,7 @@ async fn serve(
     let (mut batches, mut renewals) = (Vec::new(), Vec::new());
     let mut changed = store.changed();
     let (mut timer, mut timer_at) = (pin!(sleep(Duration::ZERO)), None);
-    let (mut open, mut under_way, mut is_crowded) = (true, 0, false);
+    let mut open = true;
 
     while !keeper.is_done() {
         while renewals.len() < RENEWALS_IN_FLIGHT
@@ -59,10 +59,7 @@ async fn serve(
         {
             renewals.push(Box::pin(renew(store, claims)));
         }
-        while batches.len() < MAX_IN_FLIGHT
-            && let Some(ops) = keeper.next_batch(under_way)
-        {
-            under_way += ops.len();
+        while let Some(ops) = keeper.next_batch() {
             batches.push(Box::pin(apply(store, ops)));
         }
         if keeper.next_alarm() != timer_at {
@@ -78,8 +75,6 @@ async fn serve(
             }
             call = first_done(&mut batches) => {
                 keeper.tick(Moment::now());
-                under_way -= call.requests.len();
-                is_crowded = call.requests.len() > 2;
                 keeper.applied(&call.requests, call.sent, call.results);
             }
             () = &mut timer, if timer_at.is_some() => {
@@ -92,9 +87,8 @@ async fn serve(
                 keeper.wake(wake);
             }
             message = inbox.recv(), if open => {
-                // The callers that are about to speak get into the same batch. One that is alone,
-                // with at most a release and a claim, is spared the wait.
-                if is_crowded || under_way > 0 {
+                // The callers that are about to speak get into the same batch.
+                if !keeper.lanes.is_quiet() {
                     tokio::task::yield_now().await;
                 }
                 keeper.tick(Moment::now());

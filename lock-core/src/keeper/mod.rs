@@ -8,6 +8,7 @@ mod alarms;
 mod answers;
 mod batch;
 pub(crate) mod driver;
+mod lanes;
 mod leaving;
 mod line;
 mod record;
@@ -23,6 +24,7 @@ use foldhash::HashMap;
 
 use self::alarms::{Alarm, Alarms};
 pub(crate) use self::batch::back_off;
+use self::lanes::Lanes;
 use self::leaving::Closing;
 use self::line::{Line, Turn};
 pub(crate) use self::record::{Caller, Message, Outcome, Patience};
@@ -51,6 +53,7 @@ struct Keeper {
     ready: VecDeque<Arc<str>>,
     /// The same for those with a withdrawal.
     releasing: VecDeque<Arc<str>>,
+    lanes: Lanes,
     alarms: Alarms,
     /// No claim is due for renewal before this.
     renew_at: Option<Moment>,
@@ -70,6 +73,7 @@ impl Keeper {
             lines: HashMap::default(),
             ready: VecDeque::new(),
             releasing: VecDeque::new(),
+            lanes: Lanes::default(),
             alarms: Alarms::default(),
             renew_at: None,
             to_renew: VecDeque::new(),

@@ -19,7 +19,7 @@ fn claim(
 }
 
 fn answer(keeper: &mut Keeper, state: State) -> Vec<Op> {
-    let ops = keeper.next_batch(0).unwrap();
+    let ops = keeper.next_batch().unwrap();
     keeper.applied(&ops, keeper.now, vec![Ok(state); ops.len()]);
     ops
 }
@@ -82,7 +82,7 @@ fn one_hint_finds_a_thousand_granted_readers_in_a_few_batches() {
     }
     keeper.wake(Wake::Claims(vec![ClaimId(0)]));
     for _ in 0..12 {
-        let Some(ops) = keeper.next_batch(0) else { break };
+        let Some(ops) = keeper.next_batch() else { break };
         let held = State::Held { token: Token::try_from(1_u64).unwrap(), until };
         keeper.applied(&ops, keeper.now, vec![Ok(held); ops.len()]);
     }
@@ -91,14 +91,13 @@ fn one_hint_finds_a_thousand_granted_readers_in_a_few_batches() {
 
 #[test]
 fn a_crowd_goes_in_halves_and_a_few_go_together() {
-    for (names, sizes) in [(60, &[60][..]), (300, &[150, 150]), (2000, &[511, 511, 511, 467])] {
+    for (names, sizes) in [(60, &[60][..]), (300, &[150, 150]), (3000, &[511; 4])] {
         let mut keeper = Keeper::new(&Config::memory(), Moment::now());
         (0..names).for_each(|id| drop(claim(&mut keeper, &id.to_string().into(), id)));
-        let mut sent = Vec::new();
-        while let Some(ops) = keeper.next_batch(sent.iter().sum()) {
-            sent.push(ops.len());
-        }
+        let sent: Vec<_> = std::iter::from_fn(|| Some(keeper.next_batch()?.len())).collect();
         assert_eq!(sent, sizes);
+        drop(claim(&mut keeper, &"late".into(), names));
+        assert_eq!(keeper.next_batch().is_some(), sizes.len() == 1);
     }
 }
 
@@ -112,7 +111,10 @@ fn a_release_passes_a_backlog_of_new_claims_even_on_its_own_name() {
     drop(claim(&mut keeper, &name, 5000));
     keeper.receive(Message::Withdraw(ClaimId(0), None));
 
-    let ops: Vec<Op> = std::iter::from_fn(|| keeper.next_batch(0)).flatten().collect();
+    let mut ops = Vec::new();
+    while !keeper.ready.is_empty() {
+        ops.extend(answer(&mut keeper, State::Waiting { until, recheck: None }));
+    }
     assert!(matches!(&ops[..2], [Op::Join(next), Op::Withdraw(_)] if next.name == name));
     assert_eq!(ops.len(), 5001);
 }
@@ -127,5 +129,5 @@ fn endless_releases_leave_room_for_new_claims() {
     }
     (0..5000).for_each(|id| keeper.receive(Message::Withdraw(ClaimId(id), None)));
     drop(claim(&mut keeper, &"report".into(), 5000));
-    assert!(keeper.next_batch(0).unwrap().iter().any(|op| matches!(op, Op::Join(_))));
+    assert!(keeper.next_batch().unwrap().iter().any(|op| matches!(op, Op::Join(_))));
 }
