@@ -22,7 +22,7 @@ const MUTE: &str = "-";
 
 /// An operation as the script takes it.
 #[derive(Clone, Copy)]
-pub(crate) struct Request<'a> {
+pub(crate) struct Operation<'a> {
     /// Its place in the batch.
     position: usize,
     pub kind: u8,
@@ -43,7 +43,7 @@ enum Group {
 pub(crate) const RENEW: u8 = b'r';
 pub(crate) const WITHDRAW: u8 = b'w';
 
-impl<'a> Request<'a> {
+impl<'a> Operation<'a> {
     pub(crate) fn of((position, op): (usize, &'a Op)) -> Self {
         let (kind, group) = match op {
             Op::Join(_) => (b'j', Group::Joins),
@@ -64,39 +64,39 @@ impl Client {
     pub(crate) async fn batch(
         &self,
         lane: Lane,
-        mut requests: Vec<Request<'_>>,
+        mut ops: Vec<Operation<'_>>,
         wakes: &Wakes,
     ) -> Vec<Result<State, StoreError>> {
         let (sent, deadline) = (Moment::now(), self.deadline());
-        let mut names = HashSet::with_capacity(requests.len());
-        for request in requests.iter_mut().filter(|request| !names.insert(&request.claim.name)) {
-            request.group = Group::Queued;
+        let mut names = HashSet::with_capacity(ops.len());
+        for op in ops.iter_mut().filter(|op| !names.insert(&op.claim.name)) {
+            op.group = Group::Queued;
         }
-        requests.sort_by_key(|request| request.group);
+        ops.sort_by_key(|op| op.group);
 
-        let mut states = Vec::with_capacity(requests.len());
-        let calls = self.keys.by_slot(requests.into_iter().map(|it| (&*it.claim.name, it)));
+        let mut states = Vec::with_capacity(ops.len());
+        let calls = self.keys.by_slot(ops.into_iter().map(|it| (&*it.claim.name, it)));
         let replies = self
-            .run(&BATCH, lane, &calls, &|call, slot, requests, verdict| {
-                self.write_batch(call, slot, requests, verdict, sent);
+            .run(&BATCH, lane, &calls, &|call, slot, ops, verdict| {
+                self.write_batch(call, slot, ops, verdict, sent);
             })
             .await;
 
-        for (requests, reply) in replies {
-            match reply.and_then(|reply| self.read_batch(reply, requests, sent, wakes)) {
-                Ok(answers) => states.extend(requests.iter().zip(answers)),
-                Err(error) => states.extend(requests.iter().zip(repeat(Err(error)))),
+        for (ops, reply) in replies {
+            match reply.and_then(|reply| self.read_batch(reply, ops, sent, wakes)) {
+                Ok(answers) => states.extend(ops.iter().zip(answers)),
+                Err(error) => states.extend(ops.iter().zip(repeat(Err(error)))),
             }
         }
         self.retry_migrating(lane, &mut states, deadline).await;
-        states.sort_by_key(|(request, _)| request.position);
+        states.sort_by_key(|(op, _)| op.position);
         states.into_iter().map(|(_, state)| state).collect()
     }
 
     fn read_batch(
         &self,
         Reply { value, verdict, confirmed }: Reply,
-        requests: &[Request],
+        ops: &[Operation],
         sent: Moment,
         wakes: &Wakes,
     ) -> Result<Vec<Result<State, StoreError>>, StoreError> {
@@ -105,10 +105,11 @@ impl Client {
         let reader = Reader { sent, limit, verdict: &verdict, wakes };
         match value {
             Value::Int(ticket) => {
-                let usual = |it: &Request| Value::Int(if it.kind == WITHDRAW { 0 } else { ticket });
-                Ok(requests.iter().map(|request| reader.state(usual(request))).collect())
+                let usual =
+                    |it: &Operation| Value::Int(if it.kind == WITHDRAW { 0 } else { ticket });
+                Ok(ops.iter().map(|op| reader.state(usual(op))).collect())
             }
-            Value::Array(answers) if answers.len() == requests.len() => {
+            Value::Array(answers) if answers.len() == ops.len() => {
                 Ok(answers.into_iter().map(|answer| reader.state(answer)).collect())
             }
             other => self.read::<Value>(other).and(Err(garbled())),
@@ -119,31 +120,31 @@ impl Client {
         &self,
         command: &mut Cmd,
         slot: Slot,
-        requests: &[Request],
+        ops: &[Operation],
         verdict: &Verdict,
         sent: Moment,
     ) {
         let (keys, config) = (&self.keys, &self.settings.config);
         let marker = (self.settings.kind != Kind::Cluster).then(|| keys.marker(slot));
-        command.arg(2 * requests.len() + 1 + usize::from(marker.is_some()));
-        for Request { claim, .. } in requests {
+        command.arg(2 * ops.len() + 1 + usize::from(marker.is_some()));
+        for Operation { claim, .. } in ops {
             command.arg(keys.lock(&claim.name));
         }
-        for Request { claim, .. } in requests {
+        for Operation { claim, .. } in ops {
             command.arg(keys.queue(slot, &claim.name));
         }
         command.arg(keys.ticket(slot)).arg(marker);
 
-        let kinds: Vec<u8> = requests.iter().map(|request| request.kind).collect();
+        let kinds: Vec<u8> = ops.iter().map(|op| op.kind).collect();
         let client = if verdict.may_publish { &self.id } else { MUTE };
         command.arg(kinds);
         for group in [Group::Withdrawals, Group::Renewals, Group::Joins] {
-            command.arg(requests.partition_point(|request| request.group <= group));
+            command.arg(ops.partition_point(|op| op.group <= group));
         }
         command.arg(millis(config.lease())).arg(client).arg(config.label());
         command.arg(keys.channel("")).arg(&verdict.history).arg(&verdict.marker);
         command.arg(verdict.resume).arg(verdict.unfit.is_some()).arg(verdict.given >= sent);
-        for Request { claim: Claim { id, mode, .. }, .. } in requests {
+        for Operation { claim: Claim { id, mode, .. }, .. } in ops {
             match mode {
                 Mode::Exclusive => command.write_arg_fmt(format_args!("{id} exclusive")),
                 Mode::Shared => command.write_arg_fmt(format_args!("{id} shared")),

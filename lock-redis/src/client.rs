@@ -11,7 +11,7 @@ use crate::error::{code, garbled, parse, silent};
 use crate::keys::{Keys, Slot};
 use crate::node::Lane;
 use crate::recovery::Verdict;
-use crate::script::{Form, Script};
+use crate::script::{Delivery, Script};
 use crate::settings::{Kind, Settings};
 use crate::topology::{Route, Topology};
 
@@ -126,21 +126,22 @@ impl Client {
     ) -> Result<Vec<(&'a T, Reply)>, StoreError> {
         let Route { node, calls, confirmed } = route;
         let mut verdict = self.verdict(node, lane).await?;
-        let (mut pending, mut replies, mut form) = (calls.clone(), Vec::new(), Form::default());
+        let (mut pending, mut replies, mut delivery) =
+            (calls.clone(), Vec::new(), Delivery::default());
         for _ in 0..MAX_SENDS {
             let mut pipeline = redis::Pipeline::with_capacity(pending.len());
             for (slot, call) in &pending {
-                let mut command = script.command(form);
+                let mut command = script.command(delivery);
                 arguments(&mut command, *slot, call, &verdict);
                 pipeline.add_command(command);
                 // The first call caches the script for the rest.
-                form.text = false;
+                delivery.text = false;
             }
             let (values, mut stale) = (node.send(lane, &pipeline).await?, false);
             for (call, value) in std::mem::take(&mut pending).into_iter().zip(values) {
                 match code(&value) {
-                    Some("NOSCRIPT") => form.text = true,
-                    Some("OOM") => form.memory_full = true,
+                    Some("NOSCRIPT") => delivery.text = true,
+                    Some("OOM") => delivery.memory_full = true,
                     Some("STALE") => stale = true,
                     _ => {
                         let reply =

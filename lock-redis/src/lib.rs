@@ -13,10 +13,10 @@
 
 mod batch;
 mod client;
-mod diagnosis;
+mod diagnose;
 mod dial;
 mod error;
-mod inspection;
+mod inspect;
 mod keys;
 mod migration;
 mod node;

@@ -9,27 +9,27 @@ use lock_core::store::{Moment, State, StoreError};
 use redis::{RedisError, Value};
 use tokio::time::{Instant, timeout_at};
 
-use crate::batch::{RENEW, Request, WITHDRAW};
+use crate::batch::{Operation, RENEW, WITHDRAW};
 use crate::client::Client;
 use crate::error::migrating;
 use crate::node::Lane;
 use crate::recovery::millis;
-use crate::script::{Form, MIGRATION};
+use crate::script::{Delivery, MIGRATION};
 
 impl Client {
     /// Tries the renewals and withdrawals that a migration has refused once more, one by one.
     pub(crate) async fn retry_migrating(
         &self,
         lane: Lane,
-        states: &mut [(&Request<'_>, Result<State, StoreError>)],
+        states: &mut [(&Operation<'_>, Result<State, StoreError>)],
         deadline: Instant,
     ) {
         let mut retries = Vec::new();
-        for (request, state) in states {
+        for (op, state) in states {
             let is_refused = state.as_ref().is_err_and(|error| *error == migrating());
-            if is_refused && matches!(request.kind, RENEW | WITHDRAW) {
+            if is_refused && matches!(op.kind, RENEW | WITHDRAW) {
                 retries.push(async move {
-                    if let Ok(Some(new)) = timeout_at(deadline, self.alone(lane, request)).await {
+                    if let Ok(Some(new)) = timeout_at(deadline, self.alone(lane, op)).await {
                         *state = Ok(new);
                     }
                 });
@@ -38,9 +38,13 @@ impl Client {
         join_all(retries).await;
     }
 
-    async fn alone(&self, lane: Lane, Request { kind, claim, .. }: &Request<'_>) -> Option<State> {
+    async fn alone(
+        &self,
+        lane: Lane,
+        Operation { kind, claim, .. }: &Operation<'_>,
+    ) -> Option<State> {
         let (sent, lease) = (Moment::now(), self.settings.config.lease());
-        let mut call = MIGRATION.command(Form { text: true, memory_full: true });
+        let mut call = MIGRATION.command(Delivery { text: true, memory_full: true });
         call.arg(1).arg(self.keys.lock(&claim.name)).arg(claim.id.to_string());
         call.arg((*kind == RENEW).then(|| millis(lease)));
 

@@ -38,9 +38,9 @@ struct Link {
 }
 
 /// Sets a flag unless it is disarmed, so also when the request is dropped half way.
-struct Alarm<'a>(Option<&'a AtomicBool>);
+struct Tripwire<'a>(Option<&'a AtomicBool>);
 
-impl Drop for Alarm<'_> {
+impl Drop for Tripwire<'_> {
     fn drop(&mut self) {
         self.0.inspect(|flag| flag.store(true, Relaxed));
     }
@@ -61,9 +61,9 @@ impl Node {
         lane: Lane,
         pipeline: &Pipeline,
     ) -> Result<Vec<Value>, StoreError> {
-        let mut misrouted = Alarm((lane != Lane::Topology).then_some(&*self.misrouted));
+        let mut misrouted = Tripwire((lane != Lane::Topology).then_some(&*self.misrouted));
         let Link { mut connection, broken } = self.link(lane).await?;
-        let mut broken = Alarm(Some(&broken));
+        let mut broken = Tripwire(Some(&broken));
         let replies = connection.req_packed_commands(pipeline, 0, pipeline.len()).await;
         let replies = replies.map_err(explain)?;
         let any = |codes: &[&str]| replies.iter().filter_map(code).any(|c| codes.contains(&c));

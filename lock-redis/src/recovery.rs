@@ -13,7 +13,7 @@ use crate::client::Client;
 use crate::error::code;
 use crate::keys::Slot;
 use crate::node::{Lane, Node};
-use crate::script::{Form, RECOVERY};
+use crate::script::{Delivery, RECOVERY};
 
 pub(crate) struct Verdict {
     /// The server's replication id, which a restart or a promotion changes. Empty if relaxed.
@@ -70,16 +70,16 @@ impl Client {
         let overlap = self.topology.overlap(node, lane).await?;
         let mut homes = self.topology.homes(node).into_iter();
         let mut home = homes.next().unwrap_or_default();
-        let mut form = Form { text: false, memory_full: true };
+        let mut delivery = Delivery { text: false, memory_full: true };
         let reply = loop {
             let known = latest.as_ref().filter(|verdict| verdict.home == home);
-            let mut command = RECOVERY.command(form);
+            let mut command = RECOVERY.command(delivery);
             command.arg(1).arg(self.keys.marker(home)).arg(self.settings.is_strict());
             command.arg(self.keys.lock("")).arg(self.keys.channel(&self.id));
             command.arg(known.map_or("", |verdict| &verdict.marker)).arg(millis(overlap));
             let reply = node.request(lane, command).await?;
             match code(&reply) {
-                Some("NOSCRIPT") if !form.text => form.text = true,
+                Some("NOSCRIPT") if !delivery.text => delivery.text = true,
                 Some("ASK" | "MOVED") if homes.len() > 0 => home = homes.next().unwrap_or(home),
                 _ => break reply,
             }

@@ -25,9 +25,9 @@ pub(crate) struct Script {
     hashes: [OnceLock<String>; 2],
 }
 
-/// How to send a script. A server that refuses one form has not run it, so the next is safe to try.
+/// How to send a script. A server that refuses one way has not run it, so the next is safe to try.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Form {
+pub(crate) struct Delivery {
     /// Send its text, as the server has not cached it.
     pub text: bool,
     /// Let it run although memory is full, and tell it so.
@@ -36,13 +36,14 @@ pub(crate) struct Form {
 
 impl Script {
     /// The start of a call, up to the number of keys.
-    pub(crate) fn command(&self, form: Form) -> Cmd {
+    pub(crate) fn command(&self, delivery: Delivery) -> Cmd {
         let [usual, full] = &self.hashes;
-        let (hash, flags) = if form.memory_full { (full, " flags=allow-oom") } else { (usual, "") };
+        let (hash, flags) =
+            if delivery.memory_full { (full, " flags=allow-oom") } else { (usual, "") };
         let text =
-            || format!("#!lua{flags}\nlocal memory_full = {}\n{}", form.memory_full, self.body);
+            || format!("#!lua{flags}\nlocal memory_full = {}\n{}", delivery.memory_full, self.body);
         let mut command = Cmd::new();
-        if form.text {
+        if delivery.text {
             command.arg("EVAL").arg(text());
         } else {
             let hash = hash.get_or_init(|| redis::Script::new(&text()).get_hash().to_owned());

@@ -8,7 +8,7 @@ use futures_util::future::try_join_all;
 use lock_core::store::{Claim, Op, Page, State, StoreError, Target, Wake};
 use lock_core::{Config, DistributedLock, Error, Finding, Queue};
 
-use crate::batch::Request;
+use crate::batch::Operation;
 use crate::client::Client;
 use crate::error::garbled;
 use crate::node::Lane;
@@ -78,13 +78,13 @@ impl DistributedLock for RedisStore {
     }
 
     async fn apply(&self, ops: &[Op]) -> Vec<Result<State, StoreError>> {
-        let requests = ops.iter().enumerate().map(Request::of).collect();
-        self.client.batch(Lane::Work, requests, &self.wakes).await
+        let ops = ops.iter().enumerate().map(Operation::of).collect();
+        self.client.batch(Lane::Work, ops, &self.wakes).await
     }
 
     async fn renew(&self, claims: &[Claim]) -> Vec<Result<State, StoreError>> {
-        let requests = claims.iter().enumerate().map(Request::renewal).collect();
-        self.client.batch(Lane::Renewal, requests, &self.wakes).await
+        let ops = claims.iter().enumerate().map(Operation::renewal).collect();
+        self.client.batch(Lane::Renewal, ops, &self.wakes).await
     }
 
     async fn changed(&self) -> Wake {

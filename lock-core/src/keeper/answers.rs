@@ -113,7 +113,7 @@ impl Keeper {
                 record.renewal = Renewal::Off;
                 if let Some(caller) = self.take_caller(id) {
                     self.advance(id, Phase::Asking(caller));
-                    self.list(id);
+                    self.send_next(id);
                 }
             }
         }

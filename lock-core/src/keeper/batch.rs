@@ -42,10 +42,10 @@ impl Keeper {
         let last_checked = front.clone().next_back().map(|(&place, _)| place);
 
         while ops.len() + checks < MAX_BATCH
-            && let Some(id) = line.listed.pop_front()
+            && let Some(id) = line.unsent.pop_front()
         {
             let Some(record) = self.records.get_mut(&id) else { continue };
-            (record.listed, record.sent) = (false, true);
+            (record.in_line, record.sent) = (false, true);
             if !matches!(record.phase, Phase::Waiting(_, place) if Some(place) <= last_checked) {
                 ops.push(record.op());
             }
@@ -65,7 +65,7 @@ impl Keeper {
         if let Some(error) =
             outage.filter(|_| self.now.since(self.last_answer.max(sent)) >= BRIEF_RETRY)
         {
-            self.fail_listed(error);
+            self.fail_unsent(error);
         }
         let mut results = results.into_iter();
         for ops in ops.chunk_by(|a, b| a.claim().name == b.claim().name) {
@@ -97,10 +97,10 @@ impl Keeper {
         let Some(line) = self.lines.get_mut(name) else { return };
         // They go back to the front, ahead of the calls that were made after them.
         let again: foldhash::HashSet<ClaimId> = failed.iter().copied().collect();
-        line.listed.retain(|id| !again.contains(id) && self.records.contains_key(id));
+        line.unsent.retain(|id| !again.contains(id) && self.records.contains_key(id));
         for id in failed.into_iter().rev() {
-            line.listed.push_front(id);
-            self.records.entry(id).and_modify(|record| record.listed = true);
+            line.unsent.push_front(id);
+            self.records.entry(id).and_modify(|record| record.in_line = true);
         }
         self.alarms.set(Alarm::Retry(name.clone()), self.now + back_off(line.failures));
         line.failures = line.failures.saturating_add(1);
@@ -109,17 +109,17 @@ impl Keeper {
     /// The name fails again. Its retries may fill every batch, so those behind them fail too.
     fn fail_line(&mut self, name: &str, error: &StoreError) {
         let line = self.lines.get(name).filter(|line| line.failures > 0);
-        for id in line.map(|line| line.listed.clone()).unwrap_or_default() {
+        for id in line.map(|line| line.unsent.clone()).unwrap_or_default() {
             self.failed(id, error);
         }
     }
 
     /// The store hangs. Requests that have not had their turn fail too, not one batch at a time.
-    fn fail_listed(&mut self, error: &StoreError) {
-        let mut listed: Vec<ClaimId> =
-            self.records.iter().filter(|(_, record)| record.listed).map(|(&id, _)| id).collect();
-        listed.sort_unstable();
-        for id in listed {
+    fn fail_unsent(&mut self, error: &StoreError) {
+        let mut unsent: Vec<ClaimId> =
+            self.records.iter().filter(|(_, record)| record.in_line).map(|(&id, _)| id).collect();
+        unsent.sort_unstable();
+        for id in unsent {
             self.failed(id, error);
         }
     }

@@ -38,7 +38,7 @@ impl Keeper {
         (record.renewal, record.failing_since, record.give_up) =
             (Renewal::Off, None, Some(self.now + BRIEF_RETRY));
         self.alarms.clear(Alarm::Claim(id));
-        if record.sent { self.list(id) } else { self.forget(id, Ok(())) }
+        if record.sent { self.send_next(id) } else { self.forget(id, Ok(())) }
     }
 
     /// Withdraws a holder once nothing can trust it: now, or else at its limit or revoked deadline.

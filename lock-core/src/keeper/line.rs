@@ -18,8 +18,8 @@ pub(super) struct Line {
     /// How many of the first waiters are worth a check.
     pub checks: usize,
     /// The claims with a request to send.
-    pub listed: VecDeque<ClaimId>,
-    /// Whether a withdrawal was listed since its last turn.
+    pub unsent: VecDeque<ClaimId>,
+    /// Whether a withdrawal was added since its last turn.
     pub has_release: bool,
     pub turn: Turn,
     pub failures: u32,
@@ -37,13 +37,13 @@ pub(super) enum Turn {
 
 impl Keeper {
     /// Has the claim's next request sent.
-    pub(super) fn list(&mut self, id: ClaimId) {
+    pub(super) fn send_next(&mut self, id: ClaimId) {
         let Some(record) = self.records.get_mut(&id) else { return };
-        let is_new = !std::mem::replace(&mut record.listed, true);
+        let is_new = !std::mem::replace(&mut record.in_line, true);
         let (name, leaves) = (record.claim.name.clone(), matches!(record.phase, Phase::Leaving(_)));
         self.lines.entry(name.clone()).or_default();
         self.update_line(&name, |line| {
-            line.listed.extend(is_new.then_some(id));
+            line.unsent.extend(is_new.then_some(id));
             line.has_release |= leaves;
         });
     }
@@ -57,7 +57,7 @@ impl Keeper {
                 line.turn = Turn::Releasing;
                 self.releasing.push_back(name.clone());
             }
-            Turn::Idle if line.checks > 0 || !line.listed.is_empty() => {
+            Turn::Idle if line.checks > 0 || !line.unsent.is_empty() => {
                 line.turn = Turn::Ready;
                 self.ready.push_back(name.clone());
             }

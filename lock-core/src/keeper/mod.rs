@@ -117,12 +117,12 @@ impl Keeper {
                 phase,
                 renewal,
                 sent: false,
-                listed: false,
+                in_line: false,
                 failing_since: None,
                 give_up,
             }),
         );
-        self.list(id);
+        self.send_next(id);
     }
 
     /// Moves a claim to the `next` phase, and returns its last.
@@ -157,7 +157,7 @@ impl Keeper {
 
     fn check(&mut self, id: ClaimId) {
         if self.records.get(&id).is_some_and(|record| !matches!(record.phase, Phase::Leaving(_))) {
-            self.list(id);
+            self.send_next(id);
         }
     }
 
@@ -192,7 +192,7 @@ impl Keeper {
             _ if record.give_up.is_none() => {
                 record.give_up = Some(self.now + BRIEF_RETRY);
                 self.alarms.set(Alarm::Claim(id), self.now + LAST_CALL);
-                self.list(id);
+                self.send_next(id);
             }
             _ => {
                 let silent = StoreError::Unavailable("it did not answer before the timeout".into());

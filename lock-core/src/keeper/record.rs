@@ -49,8 +49,8 @@ pub(super) struct Record {
     pub renewal: Renewal,
     /// Whether the store may have the claim.
     pub sent: bool,
-    /// Whether it is among its line's requests to send.
-    pub listed: bool,
+    /// Whether its line has a request of it to send.
+    pub in_line: bool,
     /// When the current run of failed requests began.
     pub failing_since: Option<Moment>,
     /// From then on, a failed request is the caller's answer.
