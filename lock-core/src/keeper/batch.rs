@@ -21,7 +21,7 @@ impl Keeper {
         let size = self.lanes.room(ready);
         let mut ops = Vec::with_capacity(ready.min(size));
         while ops.len() < size
-            && let Some(name) = self.next_line(ops.len() < size / 2)
+            && let Some(name) = self.next_line()
         {
             let before = ops.len();
             self.take_ops(&name, &mut ops);
@@ -34,7 +34,6 @@ impl Keeper {
 
     fn take_ops(&mut self, name: &str, ops: &mut Vec<Op>) {
         let Some(line) = self.lines.get_mut(name) else { return };
-        line.has_release = false;
         // The first waiter is always checked last, so that a release here and the grant that
         // follows it take one round trip.
         let checks = std::mem::take(&mut line.checks).clamp(1, (MAX_BATCH - ops.len()) / 2);
@@ -50,6 +49,7 @@ impl Keeper {
                 ops.push(record.op());
             }
         }
+        line.has_release &= !line.unsent.is_empty();
         ops.extend(front.filter_map(|(_, id)| Some(self.records.get(id)?.op())));
     }
 
@@ -99,8 +99,10 @@ impl Keeper {
         let again: foldhash::HashSet<ClaimId> = failed.iter().copied().collect();
         line.unsent.retain(|id| !again.contains(id) && self.records.contains_key(id));
         for id in failed.into_iter().rev() {
+            let Some(record) = self.records.get_mut(&id) else { continue };
+            record.in_line = true;
             line.unsent.push_front(id);
-            self.records.entry(id).and_modify(|record| record.in_line = true);
+            line.has_release |= matches!(record.phase, Phase::Leaving(_));
         }
         self.alarms.set(Alarm::Retry(name.clone()), self.now + back_off(line.failures));
         line.failures = line.failures.saturating_add(1);

@@ -19,7 +19,7 @@ pub(super) struct Line {
     pub checks: usize,
     /// The claims with a request to send.
     pub unsent: VecDeque<ClaimId>,
-    /// Whether a withdrawal was added since its last turn.
+    /// Whether a withdrawal may be among them.
     pub has_release: bool,
     pub turn: Turn,
     pub failures: u32,
@@ -72,10 +72,12 @@ impl Keeper {
     /// Takes the next line that waits for its turn.
     ///
     /// A claim that leaves is not renewed, and would expire behind a backlog of new claims. So
-    /// lines with a release have a queue of their own.
-    pub(super) fn next_line(&mut self, releases_first: bool) -> Option<Arc<str>> {
+    /// lines with a release have a queue of their own, and the two queues take turns.
+    pub(super) fn next_line(&mut self) -> Option<Arc<str>> {
         loop {
-            let releases = self.ready.is_empty() || (releases_first && !self.releasing.is_empty());
+            let releases =
+                self.ready.is_empty() || !(self.released_last || self.releasing.is_empty());
+            self.released_last = releases;
             let name = if releases { &mut self.releasing } else { &mut self.ready }.pop_front()?;
             // A line that has moved to the other queue leaves its name behind.
             if let Some(line) = self.lines.get_mut(&name)

@@ -53,6 +53,8 @@ struct Keeper {
     ready: VecDeque<Arc<str>>,
     /// The same for those with a withdrawal.
     releasing: VecDeque<Arc<str>>,
+    /// Which of the two had the last turn.
+    released_last: bool,
     lanes: Lanes,
     alarms: Alarms,
     /// No claim is due for renewal before this.
@@ -73,6 +75,7 @@ impl Keeper {
             lines: HashMap::default(),
             ready: VecDeque::new(),
             releasing: VecDeque::new(),
+            released_last: false,
             lanes: Lanes::default(),
             alarms: Alarms::default(),
             renew_at: None,

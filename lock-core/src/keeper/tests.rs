@@ -6,6 +6,8 @@ use super::*;
 use crate::store::{Op, State};
 use crate::{Error, Mode, Token};
 
+const HOUR: Duration = Duration::from_secs(3600);
+
 fn claim(
     keeper: &mut Keeper,
     name: &Arc<str>,
@@ -41,7 +43,7 @@ fn a_claim_past_the_limit_is_refused_at_once_until_another_leaves() {
 #[test]
 fn a_late_renewal_of_an_expired_claim_does_not_end_the_grant_that_followed() {
     let (mut keeper, name) = (Keeper::new(&Config::memory(), Moment::now()), "report".into());
-    let (sent, until) = (keeper.now, keeper.now + Duration::from_secs(3600));
+    let (sent, until) = (keeper.now, keeper.now + HOUR);
     let mut outcome = claim(&mut keeper, &name, 1);
     answer(&mut keeper, State::Waiting { until, recheck: None });
     keeper.wake(Wake::All);
@@ -62,7 +64,7 @@ fn a_late_renewal_of_an_expired_claim_does_not_end_the_grant_that_followed() {
 #[test]
 fn a_claim_that_comes_back_with_another_token_is_lost() {
     let (mut keeper, name) = (Keeper::new(&Config::memory(), Moment::now()), "report".into());
-    let until = keeper.now + Duration::from_secs(3600);
+    let until = keeper.now + HOUR;
     let held = |token: u64| State::Held { token: Token::try_from(token).unwrap(), until };
     let mut outcome = claim(&mut keeper, &name, 1);
     answer(&mut keeper, held(1));
@@ -75,7 +77,7 @@ fn a_claim_that_comes_back_with_another_token_is_lost() {
 #[test]
 fn one_hint_finds_a_thousand_granted_readers_in_a_few_batches() {
     let (mut keeper, name) = (Keeper::new(&Config::memory(), Moment::now()), "report".into());
-    let until = keeper.now + Duration::from_secs(3600);
+    let until = keeper.now + HOUR;
     let mut outcomes: Vec<_> = (0..1000).map(|id| claim(&mut keeper, &name, id)).collect();
     while !keeper.ready.is_empty() {
         answer(&mut keeper, State::Waiting { until, recheck: None });
@@ -104,7 +106,7 @@ fn a_crowd_goes_in_halves_and_a_few_go_together() {
 #[test]
 fn a_release_passes_a_backlog_of_new_claims_even_on_its_own_name() {
     let (mut keeper, name) = (Keeper::new(&Config::memory(), Moment::now()), "report".into());
-    let until = keeper.now + Duration::from_secs(3600);
+    let until = keeper.now + HOUR;
     let _granted = claim(&mut keeper, &name, 0);
     answer(&mut keeper, State::Held { token: Token::try_from(1_u64).unwrap(), until });
     (1..5000).for_each(|id| drop(claim(&mut keeper, &id.to_string().into(), id)));
@@ -115,7 +117,8 @@ fn a_release_passes_a_backlog_of_new_claims_even_on_its_own_name() {
     while !keeper.ready.is_empty() {
         ops.extend(answer(&mut keeper, State::Waiting { until, recheck: None }));
     }
-    assert!(matches!(&ops[..2], [Op::Join(next), Op::Withdraw(_)] if next.name == name));
+    let first: Vec<_> = ops[..3].iter().filter(|op| op.claim().name == name).collect();
+    assert!(matches!(first[..], [Op::Join(_), Op::Withdraw(_)]));
     assert_eq!(ops.len(), 5001);
 }
 
@@ -123,11 +126,39 @@ fn a_release_passes_a_backlog_of_new_claims_even_on_its_own_name() {
 fn endless_releases_leave_room_for_new_claims() {
     let mut keeper = Keeper::new(&Config::memory(), Moment::now());
     (0..5000).for_each(|id| drop(claim(&mut keeper, &id.to_string().into(), id)));
-    let state = State::Waiting { until: keeper.now + Duration::from_secs(3600), recheck: None };
+    let state = State::Waiting { until: keeper.now + HOUR, recheck: None };
     while !keeper.ready.is_empty() {
         answer(&mut keeper, state);
     }
     (0..5000).for_each(|id| keeper.receive(Message::Withdraw(ClaimId(id), None)));
     drop(claim(&mut keeper, &"report".into(), 5000));
     assert!(keeper.next_batch().unwrap().iter().any(|op| matches!(op, Op::Join(_))));
+}
+
+#[test]
+fn a_name_that_fills_every_batch_with_releases_lets_others_have_their_turn() {
+    let (mut keeper, busy) = (Keeper::new(&Config::memory(), Moment::now()), "busy".into());
+    let held = State::Held { token: Token::try_from(1_u64).unwrap(), until: keeper.now + HOUR };
+    (0..300).for_each(|id| drop(claim(&mut keeper, &busy, id)));
+    answer(&mut keeper, held);
+    drop(claim(&mut keeper, &"report".into(), 300));
+    let mut batches = (0..3).map(|round| {
+        (round * 100..round * 100 + 100).for_each(|id| keeper.withdraw(ClaimId(id), None));
+        answer(&mut keeper, held)
+    });
+    assert!(batches.any(|ops| ops.iter().any(|op| matches!(op, Op::Join(_)))));
+}
+
+#[test]
+fn a_release_that_failed_still_passes_the_backlog() {
+    let (mut keeper, name) = (Keeper::new(&Config::memory(), Moment::now()), "report".into());
+    let held = State::Held { token: Token::try_from(1_u64).unwrap(), until: keeper.now + HOUR };
+    drop(claim(&mut keeper, &name, 0));
+    answer(&mut keeper, held);
+    keeper.withdraw(ClaimId(0), None);
+    let ops = keeper.next_batch().unwrap();
+    keeper.applied(&ops, keeper.now, vec![Err(StoreError::Unavailable("reset".into()))]);
+    (1..5000).for_each(|id| drop(claim(&mut keeper, &id.to_string().into(), id)));
+    keeper.tick(keeper.now + back_off(0));
+    assert!(keeper.next_batch().unwrap().contains(&ops[0]));
 }
