@@ -62,7 +62,7 @@ pub(crate) fn insert(additions: &[Addition<'_>], config: &Config) -> String {
         let Claim { name, id, mode } = new.claim;
         format!(
             r#"["{id}","{}",{},{},{behind},{},{},{}]"#,
-            Hex(name),
+            Hex(&**name),
             row::slots(*mode),
             stripe(config.prefix(), name),
             new.last.map_or(0, i64::from),

@@ -1,10 +1,15 @@
-//! From a URL to the driver's options.
+//! Where the server is and how to log in, from a URL or from an application's own options.
 
+use std::net::Ipv6Addr;
+
+use lock_core::store::StoreError;
 use lock_core::{Config, Error};
-use sqlx::ConnectOptions;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
+use sqlx::{ConnectOptions, MySqlConnection};
 
 use crate::MySqlStore;
+use crate::failure::Failure;
 
 /// Every option that sqlx reads from a URL, in each of its spellings.
 const KNOWN: &[&str] = &[
@@ -25,8 +30,8 @@ const KNOWN: &[&str] = &[
     "statement-cache-capacity",
 ];
 
-/// The driver's options, all but the password.
-pub(crate) fn parse(config: &Config) -> Result<MySqlConnectOptions, Error> {
+/// The driver's options in a URL, all but the password.
+pub(crate) fn from_config(config: &Config) -> Result<MySqlConnectOptions, Error> {
     let bad = |what: &str| {
         Error::Config(format!("{what}; write mysql://user:password@host:port/database"))
     };
@@ -54,8 +59,7 @@ pub(crate) fn parse(config: &Config) -> Result<MySqlConnectOptions, Error> {
         .pipes_as_concat(false)
         .no_engine_substitution(false)
         .timezone(None)
-        .set_names(false)
-        .disable_statement_logging();
+        .set_names(false);
     let (mut mode, mut implied) = (None, MySqlSslMode::Preferred);
     for (key, value) in given {
         let must_be = |what: &str| Error::Config(format!("{key}={value:?} must be {what}"));
@@ -85,8 +89,41 @@ pub(crate) fn parse(config: &Config) -> Result<MySqlConnectOptions, Error> {
     Ok(options.ssl_mode(mode.unwrap_or(implied)))
 }
 
-/// The TLS files that the URL names, each with its option.
-pub(crate) fn files(config: &Config) -> impl Iterator<Item = (&str, &str)> {
-    let options = config.backend_options(KNOWN).unwrap_or_default();
-    options.into_iter().filter(|(key, _)| key.starts_with("ssl") && !key.ends_with("mode"))
+/// The address in `driver`, for messages, with fencelock's own options from `query`.
+pub(crate) fn to_config(driver: &MySqlConnectOptions, query: &str) -> Result<Config, Error> {
+    let Some(database) = driver.get_database().filter(|database| !database.is_empty()) else {
+        return Err(Error::Config("the sqlx options name no database; call database()".into()));
+    };
+    let database = utf8_percent_encode(database, NON_ALPHANUMERIC);
+    let address = match (driver.get_socket(), driver.get_host(), driver.get_port()) {
+        (Some(_), ..) => String::new(),
+        (None, host, port) if host.parse::<Ipv6Addr>().is_ok() => format!("[{host}]:{port}"),
+        (None, host, port) => format!("{host}:{port}"),
+    };
+    let query = query.trim_start_matches('?').replace('#', "%23");
+    let config: Config = format!("mysql://{address}/{database}?{query}").parse()?;
+    config.backend_options(&[])?;
+    Ok(config)
+}
+
+/// Logs in, with the password and the TLS files as they are now.
+pub(crate) async fn connect(
+    driver: &MySqlConnectOptions,
+    config: &Config,
+) -> Result<MySqlConnection, Failure> {
+    // Setting the mode drops the driver's cached certificates.
+    let driver = driver.clone().ssl_mode(driver.get_ssl_mode());
+    let mut driver = driver.found_rows(true).disable_statement_logging();
+    if let Some(password) = config.password().await? {
+        driver = driver.password(&password);
+    }
+    let given = config.backend_options(KNOWN).unwrap_or_default();
+    for (key, path) in
+        given.iter().filter(|(key, _)| key.starts_with("ssl") && !key.ends_with("mode"))
+    {
+        if let Err(error) = tokio::fs::File::open(path).await {
+            return Err(StoreError::Unfit(format!("cannot read {key} {path:?}: {error}")).into());
+        }
+    }
+    Ok(driver.connect().await?)
 }

@@ -8,12 +8,14 @@ use std::time::Duration;
 
 use lock_core::Config;
 use lock_core::store::Moment;
+use sqlx::mysql::MySqlConnectOptions;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use crate::failure::Failure;
 use crate::marker::{self, Epoch};
+use crate::options;
 use crate::session::{Reply, Session, patience};
 
 /// How long a connection may take to open.
@@ -21,6 +23,7 @@ const OPENING: Duration = Duration::from_secs(5);
 
 pub(crate) struct Pool {
     pub config: Config,
+    driver: MySqlConnectOptions,
     state: Arc<Mutex<State>>,
     openings: Mutex<JoinSet<()>>,
 }
@@ -42,8 +45,8 @@ pub(crate) struct Link<'a> {
 }
 
 impl Pool {
-    pub(crate) fn new(config: Config) -> Self {
-        Self { config, state: Arc::default(), openings: Mutex::default() }
+    pub(crate) fn new(config: Config, driver: MySqlConnectOptions) -> Self {
+        Self { config, driver, state: Arc::default(), openings: Mutex::default() }
     }
 
     pub(crate) async fn link(&self) -> Result<Link<'_>, Failure> {
@@ -101,9 +104,17 @@ impl Pool {
     /// on if its caller gives up, and serves the next one.
     async fn open(&self) -> Result<(Session, Epoch), Failure> {
         let (caller, opened) = oneshot::channel();
-        let (config, state) = (self.config.clone(), self.state.clone());
+        let (config, driver, state) =
+            (self.config.clone(), self.driver.clone(), self.state.clone());
         let opening = async move {
-            let Ok(result) = timeout(OPENING, open(&config, &state)).await else { return };
+            let login = async {
+                let known = lock(&state).known;
+                let mut session = Session::new(options::connect(&driver, &config).await?);
+                let epoch = marker::enter(&mut session, &config, known).await?;
+                lock(&state).known = Some(epoch.since);
+                Ok((session, epoch))
+            };
+            let Ok(result) = timeout(OPENING, login).await else { return };
             if let Err(Ok(unwanted)) = caller.send(result) {
                 lock(&state).idle.push(unwanted);
             }
@@ -123,14 +134,6 @@ impl Pool {
     fn state(&self) -> MutexGuard<'_, State> {
         lock(&self.state)
     }
-}
-
-async fn open(config: &Config, state: &Mutex<State>) -> Result<(Session, Epoch), Failure> {
-    let known = lock(state).known;
-    let mut session = Session::open(config).await?;
-    let epoch = marker::enter(&mut session, config, known).await?;
-    lock(state).known = Some(epoch.since);
-    Ok((session, epoch))
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

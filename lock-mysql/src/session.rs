@@ -4,14 +4,11 @@ use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use lock_core::Config;
-use lock_core::store::{Moment, StoreError};
+use lock_core::store::Moment;
 use sqlx::mysql::MySqlRow;
-use sqlx::{
-    AssertSqlSafe, ConnectOptions, Connection, Decode, Either, MySql, MySqlConnection, Row,
-};
+use sqlx::{AssertSqlSafe, Connection, Decode, Either, MySql, MySqlConnection, Row};
 
 use crate::failure::{Failure, number};
-use crate::options;
 
 /// A deadlock, and MariaDB's "record has changed". Either undoes the whole transaction.
 const UNDONE: [u16; 2] = [1213, 1020];
@@ -64,20 +61,8 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    pub(crate) async fn open(config: &Config) -> Result<Self, Failure> {
-        // Fresh options have no cached TLS state, so certificates can rotate as passwords do.
-        let mut options = options::parse(config).map_err(|e| StoreError::Unfit(e.to_string()))?;
-        if let Some(password) = config.password().await? {
-            options = options.password(&password);
-        }
-        for (key, path) in options::files(config) {
-            if let Err(error) = tokio::fs::File::open(path).await {
-                return Err(
-                    StoreError::Unfit(format!("cannot read {key} {path:?}: {error}")).into()
-                );
-            }
-        }
-        Ok(Self { connection: options.connect().await?, sent: Moment::now(), is_sound: true })
+    pub(crate) fn new(connection: MySqlConnection) -> Self {
+        Self { connection, sent: Moment::now(), is_sound: true }
     }
 
     /// Sends statements in one round trip, and gives a reply for each.

@@ -15,19 +15,19 @@ pub(crate) const MICROS: &str = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TI
 const FOREVER: Duration = Duration::from_secs(1000 * 365 * 24 * 3600);
 
 /// The hexadecimal digits of some text.
-pub(crate) struct Hex<'a>(pub &'a str);
+pub(crate) struct Hex<T>(pub T);
 
-impl Display for Hex<'_> {
+impl<T: AsRef<[u8]>> Display for Hex<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let digits = self.0.bytes().flat_map(|byte| [byte >> 4, byte & 15]);
-        digits
-            .filter_map(|digit| char::from_digit(digit.into(), 16))
-            .try_for_each(|c| f.write_char(c))
+        let digits = self.0.as_ref().iter().flat_map(|byte| [byte >> 4, byte & 15]);
+        f.write_str(
+            &digits.filter_map(|digit| char::from_digit(digit.into(), 16)).collect::<String>(),
+        )
     }
 }
 
 /// A binary string literal.
-pub(crate) fn text(text: &str) -> String {
+pub(crate) fn text(text: impl AsRef<[u8]>) -> String {
     format!("x'{}'", Hex(text))
 }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use lock_core::store::{Claim, Op, Page, StoreError, Target, Wake};
 use lock_core::{Config, DistributedLock, Error, Finding, Queue};
+use sqlx::mysql::MySqlConnectOptions;
 use tokio::task::AbortHandle;
 use tokio::time::timeout;
 
@@ -34,12 +35,30 @@ impl MySqlStore {
 
     /// Checks the configuration. It connects on first use.
     pub fn new(config: Config) -> Result<Self, Error> {
-        options::parse(&config)?;
-        Ok(Self {
-            pool: Arc::new(Pool::new(config)),
-            waiters: Waiters::default(),
-            sweeper: OnceLock::new(),
-        })
+        let driver = options::from_config(&config)?;
+        Ok(Self::with_pool(Pool::new(config, driver)))
+    }
+
+    /// Uses the server, login and TLS settings that an application already gives to sqlx.
+    ///
+    /// `options` are fencelock's own, as in a URL's query. The store opens connections of its own,
+    /// so a busy pool never delays a renewal. It connects on first use.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let pool = sqlx::MySqlPool::connect_lazy("mysql://app:secret@127.0.0.1/shop")?;
+    /// let store = lock_mysql::MySqlStore::from_options(&pool.connect_options(), "lease=5s&prefix=shop")?;
+    /// assert!(!format!("{store:?}").contains("secret"));
+    /// let locks = lock_core::Locks::new(store);
+    /// # Ok(()) }
+    /// ```
+    pub fn from_options(driver: &MySqlConnectOptions, options: &str) -> Result<Self, Error> {
+        Ok(Self::with_pool(Pool::new(options::to_config(driver, options)?, driver.clone())))
+    }
+
+    fn with_pool(pool: Pool) -> Self {
+        Self { pool: Arc::new(pool), waiters: Waiters::default(), sweeper: OnceLock::new() }
     }
 
     /// The pool. Its first use starts the sweeper, as only then is there sure to be a runtime.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use lock_core::store::StoreError;
 use sqlx::Row as _;
 use tokio::time::{sleep, timeout};
 
@@ -28,29 +29,30 @@ pub(crate) async fn repeat(pool: Arc<Pool>) {
 
 pub(crate) async fn once(pool: &Pool, limit: Duration) {
     let both = async {
-        table(pool, "fencelock_claims", "id", "PRIMARY").await?;
-        table(pool, "fencelock_stamps", "name", "expiry").await
+        table(pool, "fencelock_claims", "id").await?;
+        table(pool, "fencelock_stamps", "name").await
     };
-    if let Ok(Err(error)) = timeout(limit, both).await {
-        tracing::debug!(store = %pool.config, %error, "could not sweep");
+    let (store, outcome) = (&pool.config, timeout(limit, both).await);
+    match outcome.unwrap_or(Ok(())).map_err(StoreError::from) {
+        Ok(()) => {}
+        Err(StoreError::Unavailable(error)) => tracing::debug!(%store, error, "could not sweep"),
+        Err(error) => tracing::warn!(%store, %error, "expired rows cannot be deleted"),
     }
 }
 
 /// Finds the rows with a plain read first: a `DELETE` would lock each row that it looks at.
-async fn table(pool: &Pool, table: &str, key: &str, index: &str) -> Result<(), Failure> {
-    let prefix = text(pool.config.prefix());
-    let expired = |index: &str| {
-        format!("FROM {table} FORCE INDEX ({index}) WHERE prefix = {prefix} AND NOT ({LIVE})")
-    };
-    let (search, expired) = (expired(index), expired("PRIMARY"));
+async fn table(pool: &Pool, table: &str, key: &str) -> Result<(), Failure> {
+    let expired = format!("prefix = {} AND NOT ({LIVE})", text(pool.config.prefix()));
     loop {
-        let rows = pool.query(format!("SELECT HEX({key}) {search} LIMIT {CHUNK}")).await?.rows;
-        let keys =
-            rows.iter().map(|row| Ok(format!("x'{}'", row.try_get_unchecked::<&str, _>(0)?)));
-        let keys = keys.collect::<Result<Vec<_>, Failure>>()?;
+        let search = format!("SELECT {key} FROM {table} WHERE {expired} LIMIT {CHUNK}");
+        let rows = pool.query(search).await?.rows;
+        let keys = rows.iter().map(|row| row.try_get_unchecked::<&[u8], _>(0).map(text));
+        let keys = list(keys.collect::<Result<Vec<_>, _>>()?);
         if keys.is_empty() {
             return Ok(());
         }
-        pool.query(format!("DELETE {table} {expired} AND {key} IN ({})", list(keys))).await?;
+        let from = format!("{table} FORCE INDEX (PRIMARY)");
+        pool.query(format!("DELETE {table} FROM {from} WHERE {expired} AND {key} IN ({keys})"))
+            .await?;
     }
 }

@@ -1,11 +1,13 @@
 //! URLs, passwords, rights and certificates.
 
-use lock_core::DistributedLock;
 use lock_core::store::StoreError;
+use lock_core::{DistributedLock, Locks};
 use lock_mysql::MySqlStore;
 use lock_tests::Harness;
 use lock_tests::servers::mysql::{DDL, PASSWORD, secured, url};
 use lock_tests::servers::{Certs, free_port, scratch};
+use sqlx::MySqlPool;
+use sqlx::mysql::MySqlConnectOptions;
 
 use crate::client::{Client, Database, STEADY, is_held};
 
@@ -13,6 +15,7 @@ on_both!(
     a_wrong_password_or_database_is_named_and_no_secret_shown,
     a_user_who_may_not_create_tables_is_given_the_ddl,
     a_password_rotates_while_a_lock_is_held,
+    a_store_made_from_an_applications_pool_shares_locks_with_a_url,
 );
 
 async fn refusal(url: &str) -> StoreError {
@@ -35,6 +38,43 @@ fn a_bad_url_is_refused_with_its_cause() {
         let config = format!("mariadb://app:{PASSWORD}@{rest}").parse().unwrap();
         let error = MySqlStore::new(config).unwrap_err().to_string();
         assert!(error.contains(cause) && !error.contains(PASSWORD), "{rest}: {error}");
+    }
+}
+
+async fn a_store_made_from_an_applications_pool_shares_locks_with_a_url(db: Database) {
+    let options: MySqlConnectOptions = db.url().parse().unwrap();
+    let options = options.found_rows(false).charset("latin1").timezone("+05:00".to_owned());
+    let pool = MySqlPool::connect_with(options).await.unwrap();
+    let ours = format!("{STEADY}&prefix=shop&label=till#1");
+    let store = MySqlStore::from_options(&pool.connect_options(), &ours).unwrap();
+    assert!(!format!("{store:?}").contains(PASSWORD));
+    let locks = Locks::new(store);
+    let guard = locks.lock("é").await.unwrap();
+
+    let other = db.client(&format!("{STEADY}&prefix=shop")).await;
+    let holder = other.inspect("é").await.unwrap().holders.remove(0);
+    assert_eq!((holder.token, holder.label.as_str()), (Some(guard.token()), "till#1"));
+    // The second changes no row, and must still find one.
+    for _ in 0..2 {
+        assert!(locks.revoke("é", guard.token()).await.unwrap());
+    }
+}
+
+#[test]
+fn an_applications_options_give_the_address_or_are_refused_with_the_cause() {
+    let bare = MySqlConnectOptions::new().password(PASSWORD);
+    let shop = || bare.clone().database("shop");
+    for (driver, options, said) in [
+        (shop().host("::1"), "", "mysql://[::1]:3306/shop"),
+        (shop().socket("/run/mysql.sock"), "?lease=1s", "mysql:///shop"),
+        (bare.clone().database("a?b@c"), "", "mysql://localhost:3306/a?b@c"),
+        (bare.clone(), "", "no database"),
+        (shop(), "lease=soon", "not a duration"),
+        (shop(), "ssl-mode=required", "unknown option"),
+    ] {
+        let made = MySqlStore::from_options(&driver, options);
+        let text = made.map_or_else(|error| error.to_string(), |store| format!("{store:?}"));
+        assert!(text.contains(said) && !text.contains(PASSWORD), "{text}");
     }
 }
 
@@ -97,6 +137,7 @@ async fn tls_refuses_a_strange_server_and_a_client_with_no_certificate() {
     let setup = secured().await;
     let (good, strangers) = (setup.url(), Certs::generate());
     Client::connect(&good, STEADY).await;
+    MySqlStore::from_options(&good.parse().unwrap(), STEADY).unwrap().connect().await.unwrap();
     let (address, _) = good.split_once('?').unwrap();
     let ca = strangers.path("ca.crt");
     for (options, cause) in [

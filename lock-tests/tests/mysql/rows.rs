@@ -22,6 +22,7 @@ on_both!(
     a_frozen_transaction_costs_no_holder_its_lock,
     rows_of_crashed_clients_and_old_stamps_are_swept,
     a_short_lived_client_sweeps_as_it_closes,
+    stamps_are_swept_from_a_table_without_their_index,
     a_listing_keeps_queues_whole_across_pages,
     tokens_rise_though_the_clock_is_behind_them,
 );
@@ -232,6 +233,15 @@ async fn a_short_lived_client_sweeps_as_it_closes(db: Database) {
         (db.number(CLAIMS).await == 0).then_some(())
     };
     eventually("a visitor has swept", visit).await;
+}
+
+async fn stamps_are_swept_from_a_table_without_their_index(db: Database) {
+    let client = db.client(BRIEF).await;
+    db.sql("ALTER TABLE fencelock_stamps DROP INDEX expiry").await;
+    client.stamp("old", Duration::from_millis(1)).await.unwrap();
+    let stamps = "SELECT COUNT(*) FROM fencelock_stamps";
+    eventually("the stamp is swept", || async { (db.number(stamps).await == 0).then_some(()) })
+        .await;
 }
 
 async fn a_listing_keeps_queues_whole_across_pages(db: Database) {
