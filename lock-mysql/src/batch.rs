@@ -1,10 +1,10 @@
 //! Answers a call's operations, in as many rounds as that takes.
 //!
 //! The first round guesses that new claims find their queues empty, and is usually the last. More
-//! follow to look at a queue, to delete expired claims, or to record that a waiter was granted.
+//! follow to look at a queue, or to delete expired claims.
 
 use lock_core::store::{Claim, Op, State, StoreError};
-use lock_core::{Config, Mode};
+use lock_core::{Config, Mode, Token};
 use rustc_hash::FxHashMap;
 
 use crate::addition::additions;
@@ -16,8 +16,10 @@ use crate::row::Row;
 use crate::waiters::Waiters;
 use crate::waves::{self, Placed};
 
-/// How many rows of a queue to read at first, and by what factor to widen that.
-const WINDOW: usize = 8;
+/// How many rows of a queue to read at first. A waiter among them knows how soon to poll.
+const WINDOW: usize = 32;
+/// By what factor to widen that.
+const GROWTH: usize = 8;
 
 pub(crate) type Answer = Result<State, StoreError>;
 
@@ -35,7 +37,7 @@ enum Step {
     Answer(Answer),
     Look,
     Reap,
-    Mark,
+    Record(Token),
     Add,
 }
 
@@ -89,7 +91,7 @@ impl<'a> Batch<'a> {
                 round
                     .reap
                     .extend(front.rows.iter().filter(|row| row.is_expired()).map(|row| row.id));
-                round.windows.insert(name, front.window.saturating_mul(WINDOW));
+                round.windows.insert(name, front.window.saturating_mul(GROWTH));
             }
             let mut entrants = Vec::new();
             for (place, op) in std::mem::take(&mut open) {
@@ -104,7 +106,7 @@ impl<'a> Batch<'a> {
                     }
                     Step::Look => look(&mut round, claim, sight.fronts.get(&*claim.name)),
                     Step::Reap => round.reap.push(claim.id),
-                    Step::Mark => round.mark.push(claim.id),
+                    Step::Record(token) => round.record.push((claim.id, token)),
                     Step::Add => entrants.push(op),
                 }
                 round.read.push(claim.id);
@@ -116,7 +118,7 @@ impl<'a> Batch<'a> {
                 look(&mut round, op.claim(), sight.fronts.get(&*op.claim().name));
             }
             round.add = additions(&entrants, &sight.fronts);
-            self.waiters.watch(&sight.fronts, &round.mark, pause.is_none());
+            self.waiters.watch(&sight.fronts, pause.is_none());
         }
         Ok(())
     }
@@ -133,12 +135,16 @@ impl<'a> Batch<'a> {
             }
             if !matches!(op, Op::Withdraw(_)) {
                 round.read.push(claim.id);
-                if self.waiters.wait_for(&claim.name) {
+                if let Some(token) = self.waiters.unrecorded(claim) {
+                    round.record.push((claim.id, token));
+                } else if self.waiters.is_contended(&claim.name) {
                     look(&mut round, claim, None);
                 }
             }
         }
         round.add = additions(&entrants, &FxHashMap::default());
+        // A try that is likely to be refused looks first, which costs no commit.
+        round.add.retain(|new| !new.needs_view || !round.windows.contains_key(&*new.claim.name));
         round
     }
 
@@ -147,11 +153,7 @@ impl<'a> Batch<'a> {
         let state = |state: State| Step::Answer(Ok(state));
         let front = sight.fronts.get(&*claim.name);
         if let Op::Withdraw(_) = op {
-            return state(match sight.withdrawn.get(&claim.id).filter(|row| !row.is_expired()) {
-                Some(row) if row.is_revoked => State::Revoked,
-                Some(_) => State::Withdrawn,
-                None => State::Gone,
-            });
+            return state(sight.withdrawn.get(&claim.id).copied().unwrap_or(State::Gone));
         }
         let Some(row) = sight.rows.get(&claim.id) else {
             if let Op::Check(_) = op {
@@ -170,7 +172,7 @@ impl<'a> Batch<'a> {
             return state(State::Revoked);
         }
         let until = sight.sent + row.lease_left.min(self.config.lease());
-        let is_granted = if row.is_marked {
+        let is_granted = if row.is_recorded {
             Some(true)
         } else {
             front.and_then(|front| front.grants(row.token))
@@ -181,11 +183,14 @@ impl<'a> Batch<'a> {
                 state(State::Waiting { until, recheck: front.and_then(|front| front.recheck) })
             }
             // Only a grant that this client knew of is sure not to have been passed on since.
-            (Some(true), Some(pause)) if !row.is_marked || self.waiters.has(claim) => {
+            (Some(true), Some(pause)) if !row.is_recorded || self.waiters.has(claim) => {
                 Step::Answer(Err(pause.clone()))
             }
-            (Some(true), _) if row.is_marked => state(State::Held { token: row.token, until }),
-            (Some(true), _) => Step::Mark,
+            // A waiter does not wait for the record of its grant.
+            (Some(true), _) if row.is_recorded || self.waiters.has(claim) => {
+                state(State::Held { token: row.token, until })
+            }
+            (Some(true), _) => Step::Record(row.token),
         }
     }
 
@@ -199,7 +204,7 @@ impl<'a> Batch<'a> {
 /// Has the round read the claim's queue, and more of it than `seen` if that was cut short.
 fn look<'a>(round: &mut Round<'a>, claim: &'a Claim, seen: Option<&Front>) {
     let wanted = match (seen, claim.mode) {
-        (Some(seen), _) => (seen.rows.len() + 1) * WINDOW,
+        (Some(seen), _) => (seen.rows.len() + 1) * GROWTH,
         (None, Mode::Slots(slots)) => slots as usize + WINDOW,
         (None, _) => WINDOW,
     };

@@ -58,7 +58,7 @@ async fn rights(pool: &Pool) -> Result<Finding, Failure> {
         )
     };
     let tables =
-        [("claims", "name"), ("stamps", "name"), ("stripes", "ticket"), ("marker", "since")];
+        [("claims", "name"), ("stamps", "name"), ("stripes", "token"), ("marker", "since")];
     match pool.query(tables.map(writes).join(";")).await.map_err(StoreError::from) {
         Ok(_) => Ok(fine("rights", "the user can read and write all four tables")),
         Err(StoreError::Denied(cause)) => {

@@ -7,13 +7,16 @@ use lock_core::{Mode, Token};
 
 use crate::row::Row;
 
+/// The most blockers that a poll follows for one waiter, beyond its semaphore's holders.
+const NEAREST: usize = 32;
+
 /// The start of a queue, in one snapshot. Reading no more keeps long queues cheap.
 pub(crate) struct Front {
     pub rows: Vec<Row>,
     /// How many rows were asked for.
     pub window: usize,
     granted: usize,
-    /// When the first of the blockers expires.
+    /// When the first of them expires.
     pub recheck: Option<Duration>,
 }
 
@@ -29,7 +32,7 @@ pub(crate) enum Entry {
 impl Front {
     pub(crate) fn new(rows: Vec<Row>, window: usize) -> Self {
         let granted = Mode::granted(rows.iter().map(|row| row.mode));
-        let recheck = rows.iter().take(granted + 1).map(|row| row.lease_left).min();
+        let recheck = rows.iter().map(|row| row.lease_left).min();
         Self { rows, window, granted, recheck }
     }
 
@@ -37,26 +40,13 @@ impl Front {
         self.rows.iter().map(|row| row.mode)
     }
 
-    /// Whether it shows a claim that waits. All claims behind that one wait too.
-    pub(crate) fn is_blocked(&self) -> bool {
-        self.granted < self.rows.len()
-    }
-
-    pub(crate) fn last_holder(&self) -> Option<&Row> {
-        self.rows.get(self.granted.checked_sub(1)?)
-    }
-
     /// Whether the claim with this token is granted, if the window is wide enough to tell.
     pub(crate) fn grants(&self, token: Token) -> Option<bool> {
         match self.rows.binary_search_by_key(&token, |row| row.token) {
             Ok(place) => Some(place < self.granted),
-            Err(_) => self.is_blocked().then_some(false),
+            // All that are behind a waiter wait too.
+            Err(_) => (self.granted < self.rows.len()).then_some(false),
         }
-    }
-
-    /// How many waiters it shows ahead of this token.
-    pub(crate) fn waiters_before(&self, token: Token) -> usize {
-        self.rows.partition_point(|row| row.token < token).saturating_sub(self.granted)
     }
 
     pub(crate) fn entry(&self, mode: Mode, may_wait: bool) -> Entry {
@@ -78,14 +68,37 @@ impl Front {
         }
     }
 
-    /// Nobody else is granted until one of these claims has left.
-    pub(crate) fn blockers(&self) -> Vec<ClaimId> {
-        let Some((holder, waiter)) = self.last_holder().zip(self.rows.get(self.granted)) else {
-            return Vec::new();
-        };
-        // A waiter of another mode needs every holder gone, so one stands for all.
-        let skip = if holder.mode == waiter.mode { 0 } else { self.granted - 1 };
-        self.rows.iter().take(self.granted + 1).skip(skip).map(|row| row.id).collect()
+    /// What stands in the way of the waiter with this token and mode.
+    pub(crate) fn blockers(&self, token: Token, mode: Mode) -> Blockers {
+        let ahead = || self.rows.iter().take_while(move |row| row.token < token);
+        let has_others = ahead().any(|row| row.mode != mode);
+        let room = if has_others { 0 } else { mode.capacity().saturating_sub(1) };
+        let blocks = |row: &&Row| !has_others || row.mode != mode || mode == Mode::Exclusive;
+        let mut ids: Vec<ClaimId> = ahead().filter(blocks).map(|row| row.id).collect();
+        ids.drain(..ids.len().saturating_sub(room.saturating_add(NEAREST)));
+        Blockers { ids, room, waiters: ahead().skip(self.granted).count() }
+    }
+}
+
+/// Claims ahead of a waiter, which waits as long as more than `room` of them are there.
+///
+/// So a poll can follow a queue that moves, with no check until the waiter's turn.
+#[derive(Default)]
+pub(crate) struct Blockers {
+    pub ids: Vec<ClaimId>,
+    room: usize,
+    /// How many claims ahead were waiting too.
+    waiters: usize,
+}
+
+impl Blockers {
+    pub(crate) fn are_clear(&self) -> bool {
+        self.ids.len() <= self.room
+    }
+
+    /// About how many are served before the waiter.
+    pub(crate) fn turns(&self) -> usize {
+        self.waiters.min(self.ids.len().saturating_sub(self.room).saturating_sub(1))
     }
 }
 
@@ -105,7 +118,7 @@ mod tests {
             token: place.try_into().unwrap(),
             mode,
             is_revoked: false,
-            is_marked: false,
+            is_recorded: false,
             lease_left: Duration::from_secs(1),
         };
         let runs = prop::collection::vec((mode(), 1..5_usize), 0..4);
@@ -131,12 +144,15 @@ mod tests {
         }
 
         #[test]
-        fn no_waiter_is_granted_while_all_blockers_stay(rows in queue(), leaves: u16) {
-            let before = Front::new(rows.clone(), usize::MAX);
-            let stays = |row: &Row| before.blockers().contains(&row.id) || leaves >> row.id.0 & 1 == 0;
-            let after = Front::new(rows.into_iter().filter(stays).collect(), usize::MAX);
-            for row in &after.rows {
-                assert_eq!(after.grants(row.token), before.grants(row.token));
+        fn no_waiter_is_granted_until_its_blockers_are_clear(rows in queue(), window in 1..16_usize, leaves: u16) {
+            let before = Front::new(rows.iter().copied().take(window).collect(), window);
+            let stays = |id: &ClaimId| leaves >> id.0 & 1 == 0;
+            let after = Front::new(rows.into_iter().filter(|row| stays(&row.id)).collect(), usize::MAX);
+            for row in after.rows.iter().filter(|row| before.grants(row.token) == Some(false)) {
+                let mut blockers = before.blockers(row.token, row.mode);
+                assert!(!blockers.are_clear());
+                blockers.ids.retain(stays);
+                assert!(blockers.are_clear() || after.grants(row.token) == Some(false));
             }
         }
     }

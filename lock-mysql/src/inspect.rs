@@ -42,7 +42,7 @@ pub(crate) async fn revoke(pool: &Pool, name: &str, token: Token) -> Result<bool
     let rows = claims(pool, name).await?.iter().map(Row::parse).collect::<Result<Vec<_>, _>>()?;
     let mut holders = rows.iter().take(Mode::granted(rows.iter().map(|row| row.mode)));
     let Some(holder) = holders.find(|row| row.token == token) else { return Ok(false) };
-    let this = among(pool.config.prefix(), [holder.id]);
+    let this = among(&[holder.id]);
     let sql = format!("UPDATE {BY_ID} SET revoked = TRUE WHERE {this} AND token = {token}");
     Ok(pool.query(sql).await?.found > 0)
 }

@@ -3,7 +3,7 @@
 //! A claim is a row, and a name's queue is its rows in the order of their tokens. Rows join only
 //! at the end, so a claim that any snapshot shows at the front stays granted for as long as it
 //! exists. That lets the client write blindly, commit, and then apply the admission rule to what
-//! it reads, all in one request. No transaction ever waits for its client's next move.
+//! it reads, all in one request. Where the queue was empty there is not even anything to read. No transaction ever waits for its client's next move.
 
 mod addition;
 mod batch;
@@ -14,6 +14,7 @@ mod front;
 mod inspect;
 mod marker;
 mod options;
+mod poll;
 mod pool;
 mod round;
 mod row;
@@ -22,6 +23,7 @@ mod session;
 mod sql;
 mod stamps;
 mod store;
+mod stripes;
 mod sweep;
 mod waiters;
 mod waves;

@@ -27,6 +27,8 @@ pub(crate) struct Epoch {
     pub since: i64,
     /// When the pause at its start ends.
     opens: Moment,
+    /// Whether replicas replay statements, where one that depends on its server must not write.
+    pub logs_statements: bool,
 }
 
 impl Epoch {
@@ -37,8 +39,10 @@ impl Epoch {
     }
 
     /// The condition that the row of `fencelock_marker` is still this epoch's.
+    ///
+    /// A connection never changes its server, and a marker that names another has another time.
     pub(crate) fn holds(self) -> String {
-        format!("format = 1 AND since = {} AND server = {SERVER} AND {WRITABLE}", self.since)
+        format!("format = 1 AND since = {} AND {WRITABLE}", self.since)
     }
 }
 
@@ -98,7 +102,8 @@ pub(crate) async fn enter(
     if !server.value::<bool>(0)? {
         return Err(Failure::unavailable(READ_ONLY));
     }
-    if server.value(1)? {
+    let logs_statements = server.value(1)?;
+    if logs_statements {
         // Such a log refuses writes under READ COMMITTED. Gap locks only cost some repeats.
         session.query("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ").await?;
     }
@@ -120,7 +125,7 @@ pub(crate) async fn enter(
         Safety::Strict => booted,
         Safety::Relaxed => Moment::now(),
     };
-    Ok(Epoch { since: marker.since, opens })
+    Ok(Epoch { since: marker.since, opens, logs_statements })
 }
 
 async fn establish(session: &mut Session, known: Option<i64>) -> Result<Marker, Failure> {

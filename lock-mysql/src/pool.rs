@@ -1,7 +1,7 @@
 //! Connections that are kept between calls.
 //!
 //! sqlx's pool pings twice for each use, and takes back a connection whose call was dropped. This
-//! one needs no limit and no queue, as the keeper bounds the calls that run at once.
+//! one makes no batch, renewal or poll wait, as the keeper bounds how many of them run at once.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -9,7 +9,7 @@ use std::time::Duration;
 use lock_core::Config;
 use lock_core::store::Moment;
 use sqlx::mysql::MySqlConnectOptions;
-use tokio::sync::oneshot;
+use tokio::sync::{Semaphore, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
@@ -20,12 +20,15 @@ use crate::session::{Reply, Session, patience};
 
 /// How long a connection may take to open.
 const OPENING: Duration = Duration::from_secs(5);
+/// The most other queries that run at once. Callers of `inspect` must not use up the server.
+const QUERIES: usize = 4;
 
 pub(crate) struct Pool {
     pub config: Config,
     driver: MySqlConnectOptions,
     state: Arc<Mutex<State>>,
     openings: Mutex<JoinSet<()>>,
+    queries: Semaphore,
 }
 
 #[derive(Default)]
@@ -46,7 +49,13 @@ pub(crate) struct Link<'a> {
 
 impl Pool {
     pub(crate) fn new(config: Config, driver: MySqlConnectOptions) -> Self {
-        Self { config, driver, state: Arc::default(), openings: Mutex::default() }
+        Self {
+            config,
+            driver,
+            state: Arc::default(),
+            openings: Mutex::default(),
+            queries: Semaphore::new(QUERIES),
+        }
     }
 
     pub(crate) async fn link(&self) -> Result<Link<'_>, Failure> {
@@ -65,6 +74,7 @@ impl Pool {
 
     /// Sends one request, and gives its last reply unless the server is no longer the primary.
     pub(crate) async fn query(&self, sql: String) -> Result<Reply, Failure> {
+        let _turn = self.queries.acquire().await;
         let mut link = self.link().await?;
         let sql = format!("SELECT 1 FROM fencelock_marker WHERE {}; {sql}", link.epoch.holds());
         let (mut replies, _) = link.request(&sql).await?;

@@ -25,7 +25,7 @@ pub(crate) struct Row {
     pub mode: Mode,
     pub is_revoked: bool,
     /// Whether its grant is on record. A claim can be granted before it is.
-    pub is_marked: bool,
+    pub is_recorded: bool,
     /// Zero once it has expired.
     pub lease_left: Duration,
 }
@@ -38,7 +38,7 @@ impl Row {
                 .map_err(sqlx::Error::decode)?,
             mode: mode(row.try_get_unchecked(2)?),
             is_revoked: row.try_get_unchecked(3)?,
-            is_marked: row.try_get_unchecked(4)?,
+            is_recorded: row.try_get_unchecked(4)?,
             lease_left: span(row.try_get_unchecked(5)?),
         })
     }
@@ -57,7 +57,7 @@ impl Row {
 /// The columns that [`Row::parse`] reads, with the lease that was left at `time`.
 pub(crate) fn columns(time: &str) -> String {
     format!(
-        "id, token, slots, revoked, granted_at IS NOT NULL AS marked, \
+        "id, token, slots, revoked, granted_at IS NOT NULL AS recorded, \
          TIMESTAMPDIFF(MICROSECOND, {time}, expires_at) AS lease"
     )
 }

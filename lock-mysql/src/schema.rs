@@ -1,15 +1,13 @@
-//! The tables, and the stripes that put a name's claims in order.
+//! Checks and creates the tables.
 
 use lock_core::store::StoreError;
 
 use crate::failure::Failure;
 use crate::session::{Reply, Session};
 use crate::sql::list;
+use crate::stripes::STRIPES;
 
 pub(crate) const DDL: &str = include_str!("schema.sql");
-
-/// A transaction locks a name's stripe before it draws a ticket, so tickets commit in order.
-pub(crate) const STRIPES: u32 = 1024;
 
 /// Fails if a table is missing, and otherwise counts the stripes.
 ///
@@ -20,13 +18,6 @@ const PROBE: &str = "SELECT IFNULL(SUM(1), 0), (SELECT 1 FROM fencelock_claims L
 const OTHER_ENGINES: &str = "SELECT GROUP_CONCAT(table_name) FROM information_schema.tables \
     WHERE table_schema = DATABASE() AND engine <> 'InnoDB' \
     AND table_name IN ('fencelock_claims', 'fencelock_stripes')";
-
-/// FNV-1a. It is part of the stored format: all clients must pick the same stripe.
-pub(crate) fn stripe(prefix: &str, name: &str) -> u32 {
-    let step = |hash: u32, byte: u8| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
-    let hash = prefix.bytes().chain(name.bytes()).fold(0x811c_9dc5, step);
-    (hash ^ (hash >> 16)) % STRIPES
-}
 
 /// The statements whose replies [`shows_whole`] reads.
 pub(crate) fn survey() -> String {
@@ -61,15 +52,4 @@ pub(crate) async fn create(session: &mut Session) -> Result<(), Failure> {
     };
     session.query(fill).await?;
     is_whole(session).await.map(drop)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_stripe_of_a_name_never_changes() {
-        // The published FNV-1a of "foobar" is 0xbf9cf968.
-        assert_eq!(stripe("foo", "bar"), (0xf968 ^ 0xbf9c) % 1024);
-    }
 }

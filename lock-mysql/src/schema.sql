@@ -8,8 +8,8 @@ CREATE TABLE IF NOT EXISTS fencelock_claims (
   granted_at DATETIME(6),
   expires_at DATETIME(6)     NOT NULL,
   revoked    BOOLEAN         NOT NULL DEFAULT FALSE,
-  PRIMARY KEY (prefix, id),
-  UNIQUE KEY queue (prefix, name, token)
+  PRIMARY KEY (id),
+  KEY queue (prefix, name, token)
 ) ENGINE=InnoDB ROW_FORMAT=DYNAMIC;
 CREATE TABLE IF NOT EXISTS fencelock_stamps (
   prefix     VARBINARY(64)   NOT NULL,
@@ -21,7 +21,7 @@ CREATE TABLE IF NOT EXISTS fencelock_stamps (
 ) ENGINE=InnoDB ROW_FORMAT=DYNAMIC;
 CREATE TABLE IF NOT EXISTS fencelock_stripes (
   stripe SMALLINT NOT NULL PRIMARY KEY,
-  ticket BIGINT   NOT NULL DEFAULT 0
+  token  BIGINT   NOT NULL DEFAULT 0
 ) ENGINE=InnoDB;
 CREATE TABLE IF NOT EXISTS fencelock_marker (
   format     SMALLINT       NOT NULL PRIMARY KEY,

@@ -43,6 +43,8 @@ pub(crate) struct Reply {
     pub rows: Vec<MySqlRow>,
     /// The rows that a write matched.
     pub found: u64,
+    /// What the statement gave to `LAST_INSERT_ID`.
+    pub last_id: u64,
 }
 
 impl Reply {
@@ -101,6 +103,7 @@ impl Session {
                     replies.push(Reply {
                         rows: std::mem::take(&mut rows),
                         found: end.rows_affected(),
+                        last_id: end.last_insert_id(),
                     });
                 }
             }

@@ -42,9 +42,8 @@ pub(crate) fn list(items: impl IntoIterator<Item = impl Display>) -> String {
 }
 
 /// The condition that a row of `fencelock_claims` is one of these claims.
-pub(crate) fn among(prefix: &str, ids: impl IntoIterator<Item = ClaimId>) -> String {
-    let ids = list(ids.into_iter().map(|id| fmt::from_fn(move |f| write!(f, "x'{id}'"))));
-    format!("prefix = {} AND id IN ({ids})", text(prefix))
+pub(crate) fn among(ids: &[ClaimId]) -> String {
+    format!("id IN ({})", list(ids.iter().map(|id| fmt::from_fn(move |f| write!(f, "x'{id}'")))))
 }
 
 /// The store's time, `span` from now.

@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use crate::batch::{Answer, Batch};
 use crate::pool::Pool;
 use crate::waiters::Waiters;
-use crate::{diagnose, inspect, options, stamps, sweep};
+use crate::{diagnose, inspect, options, poll, stamps, sweep};
 
 /// One client's connections to MySQL or MariaDB.
 ///
@@ -101,7 +101,7 @@ impl DistributedLock for MySqlStore {
     }
 
     async fn changed(&self) -> Wake {
-        self.waiters.changed(&self.pool).await
+        poll::changed(&self.pool, &self.waiters).await
     }
 
     async fn inspect(&self, name: &str) -> Result<Queue, StoreError> {

@@ -1,36 +1,32 @@
-//! This client's waiters, and the poll that tells when their queues move.
-//!
-//! MySQL cannot push, so one query asks whether the claims that block them are still there.
+//! This client's waiters: what blocks them, and which are worth a check.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use lock_core::Token;
-use lock_core::store::{Claim, ClaimId, Moment, Op, State, Wake};
+use lock_core::store::{Claim, ClaimId, Moment, Op, State};
+use lock_core::{Mode, Token};
 use rustc_hash::{FxHashMap, FxHashSet};
 use tokio::sync::Notify;
-use tokio::time::{sleep, timeout, timeout_at};
 
 use crate::batch::Answer;
-use crate::failure::Failure;
-use crate::front::Front;
-use crate::pool::Pool;
-use crate::row::{self, BY_ID, Row};
-use crate::sql::among;
+use crate::front::{Blockers, Front};
+use crate::row::Row;
 
-/// The longest gap between polls. It keeps an idle client under 50 requests a second.
+/// The shortest gap between polls, which a queue that has just moved gets.
+const FASTEST: Duration = Duration::from_micros(250);
+/// What each waiter that is served first adds to it.
+const TURN: Duration = Duration::from_micros(1500);
+/// The longest. It keeps an idle client under 50 requests a second.
 const SLOWEST: Duration = Duration::from_millis(24);
-/// The wait after a poll has failed.
-const BACK_OFF: Duration = Duration::from_millis(100);
-/// The most ids in one query. The optimizer gives up on lists much longer.
-const CHUNK: usize = 8192;
+/// How long a waiter's grant may go unrecorded. A shorter hold saves a commit.
+const RECORD_AFTER: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
 pub(crate) struct Waiters {
     book: Mutex<Book>,
     /// Tells the poll that it has a wake to give, or is due sooner.
-    news: Notify,
+    pub news: Notify,
 }
 
 #[derive(Default)]
@@ -40,29 +36,51 @@ struct Book {
     /// Waiters that a read has shown to be worth a check.
     due: Vec<ClaimId>,
     next_poll: Option<Moment>,
+    /// Waiters that were told of their grants, which the store has yet to record.
+    unrecorded: FxHashMap<ClaimId, Token>,
+    /// The names that had a hand-off or a refusal lately.
+    contended: FxHashSet<Arc<str>>,
+    /// When those grants are recorded, and those names forgotten.
+    settle_at: Option<Moment>,
+}
+
+/// What the poll should do.
+pub(crate) enum Next {
+    Wake(Vec<ClaimId>),
+    /// Poll at the first moment, and ask again by the second.
+    Wait {
+        poll: Option<Moment>,
+        ask: Option<Moment>,
+    },
 }
 
 /// This client's waiters on one name.
 struct Line {
-    /// Each with the end of its lease.
-    waiters: BTreeMap<Token, (ClaimId, Moment)>,
-    blockers: Vec<ClaimId>,
-    /// When the blockers last changed.
+    waiters: BTreeMap<Token, Waiter>,
+    /// Those of the first waiter.
+    blockers: Blockers,
+    /// When they last changed.
     moved: Moment,
-    /// How many other waiters are known to be served first.
-    ahead: usize,
+}
+
+struct Waiter {
+    id: ClaimId,
+    mode: Mode,
+    until: Moment,
 }
 
 impl Line {
     /// Polling adds a small share to a hold of any length, and those further back can wait.
-    fn next_poll(&self, now: Moment) -> Moment {
-        let gap = (now.since(self.moved) / 8).max(Duration::from_millis(self.ahead as u64));
-        now + gap.clamp(Duration::from_micros(100), SLOWEST)
+    /// With no blocker left there is nothing to ask until the waiter's check.
+    fn next_poll(&self, now: Moment) -> Option<Moment> {
+        let gap = (now.since(self.moved) / 16).max(TURN * self.blockers.turns() as u32);
+        (!self.blockers.are_clear()).then(|| now + gap.clamp(FASTEST, SLOWEST))
     }
 }
 
 impl Book {
     fn remove(&mut self, claim: &Claim) {
+        self.unrecorded.remove(&claim.id);
         let Some(token) = self.tokens.remove(&claim.id) else { return };
         let Some(line) = self.lines.get_mut(&claim.name) else { return };
         line.waiters.remove(&token);
@@ -73,8 +91,14 @@ impl Book {
 }
 
 impl Waiters {
-    pub(crate) fn wait_for(&self, name: &str) -> bool {
-        self.book().lines.contains_key(name)
+    /// Whether a new claim on `name` is likely to find a queue.
+    pub(crate) fn is_contended(&self, name: &str) -> bool {
+        let book = self.book();
+        book.lines.contains_key(name) || book.contended.contains(name)
+    }
+
+    pub(crate) fn unrecorded(&self, claim: &Claim) -> Option<Token> {
+        self.book().unrecorded.get(&claim.id).copied()
     }
 
     pub(crate) fn has(&self, claim: &Claim) -> bool {
@@ -101,104 +125,95 @@ impl Waiters {
                 }
                 let line = book.lines.entry(claim.name.clone()).or_insert_with(|| Line {
                     waiters: BTreeMap::new(),
-                    blockers: Vec::new(),
+                    blockers: Blockers::default(),
                     moved: Moment::now(),
-                    ahead: 0,
                 });
-                line.waiters.insert(row.token, (claim.id, *until));
+                line.waiters
+                    .insert(row.token, Waiter { id: claim.id, mode: claim.mode, until: *until });
             }
+            (Ok(State::Held { .. }), Some(row)) if !row.is_recorded => {
+                if book.tokens.get(&claim.id) == Some(&row.token) {
+                    book.remove(claim);
+                    book.unrecorded.insert(claim.id, row.token);
+                    self.contend(&mut book, claim);
+                }
+            }
+            (Ok(State::Busy), _) => self.contend(&mut book, claim),
             (Ok(_), _) => book.remove(claim),
             (Err(_), _) => {}
         }
     }
 
-    /// Takes in what queues look like now. The claims in `granting` are about to be answered.
-    pub(crate) fn watch(
-        &self,
-        fronts: &FxHashMap<&str, Front>,
-        granting: &[ClaimId],
-        may_grant: bool,
-    ) {
+    fn contend(&self, book: &mut Book, claim: &Claim) {
+        book.contended.insert(claim.name.clone());
+        book.settle_at.get_or_insert_with(|| {
+            self.news.notify_one();
+            Moment::now() + RECORD_AFTER
+        });
+    }
+
+    /// Takes in what queues look like now.
+    pub(crate) fn watch(&self, fronts: &FxHashMap<&str, Front>, may_grant: bool) {
         let (book, now) = (&mut *self.book(), Moment::now());
-        let granting: FxHashSet<&ClaimId> = granting.iter().collect();
         for (name, front) in fronts {
             let Some(line) = book.lines.get_mut(*name) else { continue };
-            for (token, (id, _)) in
-                line.waiters.iter().filter(|(_, (id, _))| !granting.contains(id))
-            {
-                let is_granted = front.grants(*token);
+            for (&token, waiter) in &line.waiters {
+                let is_granted = front.grants(token);
                 if may_grant && is_granted != Some(false) {
-                    book.due.push(*id);
+                    book.due.push(waiter.id);
                 }
                 if is_granted != Some(true) {
-                    line.ahead = front.waiters_before(*token);
+                    let blockers = front.blockers(token, waiter.mode);
+                    if line.blockers.ids != blockers.ids {
+                        line.moved = now;
+                    }
+                    line.blockers = blockers;
                     break;
                 }
             }
-            let blockers = front.blockers();
-            if line.blockers != blockers {
-                (line.blockers, line.moved) = (blockers, now);
-            }
-            book.next_poll = book.next_poll.into_iter().chain([line.next_poll(now)]).min();
+            book.next_poll = book.next_poll.into_iter().chain(line.next_poll(now)).min();
             self.news.notify_one();
         }
     }
 
-    pub(crate) async fn changed(&self, pool: &Pool) -> Wake {
-        loop {
-            let (due, next_poll) = {
-                let mut book = self.book();
-                (std::mem::take(&mut book.due), book.next_poll)
-            };
-            match next_poll {
-                _ if !due.is_empty() => return Wake::Claims(due),
-                None => self.news.notified().await,
-                Some(next) if next > Moment::now() => {
-                    let _either = timeout_at(next.instant(), self.news.notified()).await;
-                }
-                Some(_) => {
-                    if !matches!(
-                        timeout(pool.config.request_timeout(), self.poll(pool)).await,
-                        Ok(Ok(()))
-                    ) {
-                        sleep(BACK_OFF).await;
-                        return Wake::All;
-                    }
-                }
-            }
+    pub(crate) fn next(&self) -> Next {
+        let book = &mut *self.book();
+        if book.settle_at.take_if(|at| *at <= Moment::now()).is_some() {
+            book.due.extend(book.unrecorded.keys());
+            book.contended.clear();
         }
+        if book.due.is_empty() {
+            let ask = book.next_poll.into_iter().chain(book.settle_at).min();
+            return Next::Wait { poll: book.next_poll, ask };
+        }
+        Next::Wake(std::mem::take(&mut book.due))
     }
 
-    async fn poll(&self, pool: &Pool) -> Result<(), Failure> {
-        let asked = self.blockers();
-        let mut gone: FxHashSet<ClaimId> = asked.iter().copied().collect();
-        for ids in asked.chunks(CHUNK) {
-            let these = among(pool.config.prefix(), ids.iter().copied());
-            // A hint need not pay for a look at the marker.
-            let sql = format!("SELECT id FROM {BY_ID} WHERE {these}");
-            let (replies, _) = pool.link().await?.request(&sql).await?;
-            for row in replies.iter().flat_map(|reply| &reply.rows) {
-                gone.remove(&row::id(row)?);
+    /// Takes in the blockers that a poll has found gone.
+    pub(crate) fn polled(&self, gone: &FxHashSet<ClaimId>) {
+        let (book, now) = (&mut *self.book(), Moment::now());
+        for line in book.lines.values_mut() {
+            if line.blockers.ids.extract_if(.., |id| gone.contains(id)).count() > 0 {
+                line.moved = now;
+                let first = line.waiters.values().next().filter(|_| line.blockers.are_clear());
+                book.due.extend(first.map(|waiter| waiter.id));
             }
         }
-        let (book, now) = (&mut *self.book(), Moment::now());
-        let moved =
-            book.lines.values().filter(|line| line.blockers.iter().any(|id| gone.contains(id)));
-        book.due.extend(moved.filter_map(|line| Some(line.waiters.values().next()?.0)));
-        book.next_poll = book.lines.values().map(|line| line.next_poll(now)).min();
-        Ok(())
+        book.next_poll = book.lines.values().filter_map(|line| line.next_poll(now)).min();
     }
 
     /// Forgets the waiters whose leases have ended, and gives the blockers of the rest.
-    fn blockers(&self) -> Vec<ClaimId> {
+    pub(crate) fn blockers(&self) -> Vec<ClaimId> {
         let (book, now) = (&mut *self.book(), Moment::now());
         book.lines.retain(|_, line| {
-            while let Some(first) = line.waiters.first_entry().filter(|first| first.get().1 < now) {
-                book.tokens.remove(&first.remove().0);
+            while let Some(first) =
+                line.waiters.first_entry().filter(|first| first.get().until < now)
+            {
+                book.tokens.remove(&first.remove().id);
             }
             !line.waiters.is_empty()
         });
-        book.lines.values().flat_map(|line| line.blockers.iter().copied()).collect()
+        book.lines.values().flat_map(|line| line.blockers.ids.iter().copied()).collect()
     }
 
     fn book(&self) -> MutexGuard<'_, Book> {

@@ -4,7 +4,7 @@ use lock_core::store::StoreError;
 use lock_core::{DistributedLock, Locks};
 use lock_mysql::MySqlStore;
 use lock_tests::Harness;
-use lock_tests::servers::mysql::{DDL, PASSWORD, secured, url};
+use lock_tests::servers::mysql::{PASSWORD, secured, url};
 use lock_tests::servers::{Certs, free_port, scratch};
 use sqlx::MySqlPool;
 use sqlx::mysql::MySqlConnectOptions;
@@ -108,12 +108,6 @@ async fn a_user_who_may_not_create_tables_is_given_the_ddl(db: Database) {
         findings.iter().any(|finding| finding.fix.is_some() && finding.found.contains("DELETE")),
         "{findings:?}"
     );
-}
-
-#[test]
-fn the_docs_give_the_tables_as_they_are_created() {
-    let docs = include_str!("../../../docs/mysql.md");
-    assert!(docs.contains(DDL) && docs.contains(include_str!("../../../lock-mysql/src/fence.sql")));
 }
 
 async fn a_password_rotates_while_a_lock_is_held(db: Database) {

@@ -21,6 +21,7 @@ macro_rules! on_both {
 mod access;
 mod client;
 mod fence;
+mod format;
 mod polling;
 mod recovery;
 mod rows;

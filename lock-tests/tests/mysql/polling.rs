@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use lock_core::store::{Claim, Op, Wake};
+use lock_core::store::{Claim, Op, State, Wake};
 use lock_core::{DistributedLock, Mode};
 use lock_tests::servers::PATIENCE;
 use lock_tests::servers::mysql::{Flavor, Server};
@@ -13,7 +13,10 @@ use crate::client::{Client, Database, STEADY, claim, is_held};
 
 on_both!(
     a_release_wakes_the_waiter_of_that_name_alone,
-    every_reader_is_woken_when_the_writer_leaves
+    every_reader_is_woken_when_the_writer_leaves,
+    a_try_that_is_refused_again_writes_nothing,
+    a_waiter_is_told_of_its_grant_before_it_is_recorded,
+    a_late_record_does_not_grant_a_claim_that_has_joined_again,
 );
 
 async fn woken(client: &Client) -> Wake {
@@ -42,6 +45,44 @@ async fn every_reader_is_woken_when_the_writer_leaves(db: Database) {
             waiting.extract_if(.., |claim| ids.contains(&claim.id)).map(Op::Check).collect();
         assert!(readers.apply(&checks).await.iter().all(is_held));
     }
+}
+
+async fn a_try_that_is_refused_again_writes_nothing(db: Database) {
+    let client = db.client(STEADY).await;
+    client.hold("n").await;
+    let refuse = async || {
+        assert_eq!(client.ask(Op::Try(claim("n"))).await, Ok(State::Busy));
+        db.number("SELECT MAX(token) FROM fencelock_stripes").await
+    };
+    assert_eq!(refuse().await, refuse().await);
+}
+
+/// A waiter that has just been told of its grant.
+async fn handed_over(client: &Client) -> Claim {
+    let (held, _) = client.hold("n").await;
+    let waiter = client.wait("n").await;
+    assert!(is_held(&client.apply(&[Op::Withdraw(held), Op::Check(waiter.clone())]).await[1]));
+    waiter
+}
+
+async fn a_waiter_is_told_of_its_grant_before_it_is_recorded(db: Database) {
+    let client = db.client(STEADY).await;
+    let waiter = handed_over(&client).await;
+    let recorded = "SELECT COUNT(granted_at) FROM fencelock_claims";
+    assert_eq!(db.number(recorded).await, 0);
+    assert_eq!(woken(&client).await, Wake::Claims(vec![waiter.id]));
+    assert!(is_held(&client.ask(Op::Check(waiter)).await));
+    assert_eq!(db.number(recorded).await, 1);
+}
+
+async fn a_late_record_does_not_grant_a_claim_that_has_joined_again(db: Database) {
+    let (client, other) = (db.client(STEADY).await, db.client(STEADY).await);
+    let waiter = handed_over(&client).await;
+    db.sql("DELETE FROM fencelock_claims").await;
+    other.hold("n").await;
+    other.ask(Op::Join(waiter.clone())).await.unwrap();
+    let state = client.extend(&waiter).await;
+    assert!(matches!(state, Ok(State::Waiting { .. })), "{state:?}");
 }
 
 #[tokio::test]

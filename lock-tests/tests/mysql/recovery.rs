@@ -9,7 +9,11 @@ use sqlx::Row;
 
 use crate::client::{BRIEF, Client, Database, STEADY, claim, is_held, is_paused};
 
-on_both!(the_first_use_of_a_long_running_server_does_not_wait, dropped_tables_count_as_lost_data);
+on_both!(
+    the_first_use_of_a_long_running_server_does_not_wait,
+    dropped_tables_count_as_lost_data,
+    a_loss_that_another_client_records_stops_new_grants_and_no_told_holder
+);
 
 /// Long enough for a slow machine to look at the pause, and short enough to wait for.
 const PAUSE: &str = "lease=10s&max_lease=10s";
@@ -32,6 +36,17 @@ async fn dropped_tables_count_as_lost_data(db: Database) {
         assert!(since > before && i64::from(token) >= since + 2_000_000, "{loss}");
         assert!(token > std::mem::replace(&mut last, token));
     }
+}
+
+async fn a_loss_that_another_client_records_stops_new_grants_and_no_told_holder(db: Database) {
+    let client = db.client(PAUSE).await;
+    let (first, _) = client.hold("n").await;
+    let second = client.wait("n").await;
+    assert!(is_held(&client.apply(&[Op::Withdraw(first), Op::Check(second.clone())]).await[1]));
+    let now = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))";
+    db.sql(&format!("UPDATE fencelock_marker SET since = {now}, after_loss = TRUE")).await;
+    assert!(is_paused(&client.ask(Op::Try(claim("free"))).await));
+    assert!(is_held(&client.extend(&second).await));
 }
 
 #[tokio::test]

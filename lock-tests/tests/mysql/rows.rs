@@ -25,6 +25,9 @@ on_both!(
     stamps_are_swept_from_a_table_without_their_index,
     a_listing_keeps_queues_whole_across_pages,
     tokens_rise_though_the_clock_is_behind_them,
+    a_batch_draws_above_its_highest_stripe_and_answers_as_its_rows_say,
+    each_withdrawal_tells_what_became_of_its_claim,
+    a_try_follows_the_withdrawal_of_a_revoked_holder,
 );
 
 const CLAIMS: &str = "SELECT COUNT(*) FROM fencelock_claims";
@@ -188,7 +191,7 @@ async fn a_frozen_transaction_costs_no_holder_its_lock(db: Database) {
     let (holder, _) = client.hold("held").await;
     let (dead, _) = client.hold("stuck").await;
     let waiter = client.wait("stuck").await;
-    let row = format!("prefix = '' AND id = x'{}'", dead.id);
+    let row = format!("id = x'{}'", dead.id);
     db.sql(&format!("UPDATE fencelock_claims SET expires_at = '2001-01-01' WHERE {row}")).await;
     let mut frozen = db.admin().await;
     let locks = format!(
@@ -261,9 +264,56 @@ async fn a_listing_keeps_queues_whole_across_pages(db: Database) {
 
 async fn tokens_rise_though_the_clock_is_behind_them(db: Database) {
     let client = db.client(STEADY).await;
-    db.sql("UPDATE fencelock_stripes SET ticket = 9000000000000000000").await;
+    db.sql("UPDATE fencelock_stripes SET token = 9000000000000000000").await;
     let (first, earlier) = client.hold("n").await;
     client.ask(Op::Withdraw(first)).await.unwrap();
     assert!(i64::from(earlier) > 9_000_000_000_000_000_000);
     assert!(client.hold("n").await.1 > earlier);
+}
+
+async fn a_batch_draws_above_its_highest_stripe_and_answers_as_its_rows_say(db: Database) {
+    let client = db.client(STEADY).await;
+    db.sql("UPDATE fencelock_stripes SET token = 9000000000000000000 - stripe * 1000000").await;
+    let mut last: HashMap<String, Token> = HashMap::new();
+    for size in [1, 100, 1, 7] {
+        let names: Vec<String> = (0..100).map(|n| n.to_string()).collect();
+        for names in names.chunks(size).take(12) {
+            let claims: Vec<Claim> = names.iter().map(|name| claim(name)).collect();
+            let states = client.apply(&Vec::from_iter(claims.iter().cloned().map(Op::Try))).await;
+            let stored = client.renew(&claims).await;
+            for ((name, state), stored) in names.iter().zip(states).zip(stored) {
+                let Ok(State::Held { token, .. }) = state else { panic!("{state:?}") };
+                assert!(matches!(stored, Ok(State::Held { token: same, .. }) if same == token));
+                assert!(last.insert(name.clone(), token) < Some(token), "{name}");
+            }
+            client.apply(&Vec::from_iter(claims.into_iter().map(Op::Withdraw))).await;
+        }
+    }
+}
+
+async fn each_withdrawal_tells_what_became_of_its_claim(db: Database) {
+    let client = db.client(STEADY).await;
+    for size in [1, 4] {
+        let mut ops = Vec::new();
+        for name in ["live", "revoked", "expired", "deleted"] {
+            ops.push(Op::Withdraw(client.hold(name).await.0));
+        }
+        db.sql(
+            "UPDATE fencelock_claims SET revoked = TRUE WHERE name = 'revoked'; \
+            UPDATE fencelock_claims SET expires_at = '2001-01-01' WHERE name = 'expired'; \
+            DELETE FROM fencelock_claims WHERE name = 'deleted'",
+        )
+        .await;
+        let states = join_all(ops.chunks(size).map(|ops| client.apply(ops))).await.concat();
+        assert_eq!(states, [State::Withdrawn, State::Revoked, State::Gone, State::Gone].map(Ok));
+        assert_eq!(db.number(CLAIMS).await, 0);
+    }
+}
+
+async fn a_try_follows_the_withdrawal_of_a_revoked_holder(db: Database) {
+    let client = db.client(STEADY).await;
+    let (revoked, _) = client.hold("n").await;
+    db.sql("UPDATE fencelock_claims SET revoked = TRUE").await;
+    let states = client.apply(&[Op::Withdraw(revoked), Op::Try(claim("n"))]).await;
+    assert!(states[0] == Ok(State::Revoked) && is_held(&states[1]), "{states:?}");
 }

@@ -1,5 +1,6 @@
 //! Servers that are set up, or behave, unlike the usual.
 
+use futures_util::future::join_all;
 use lock_core::store::{Claim, Moment, Op, State, StoreError};
 use lock_core::{DistributedLock, Mode};
 use lock_tests::servers::mysql::{Flavor, Server, run, url};
@@ -16,6 +17,7 @@ on_both!(
     the_drivers_own_options_change_nothing,
     a_client_that_freezes_in_its_transaction_is_rolled_back,
     a_healthy_server_needs_no_fix,
+    a_crowd_of_inspections_shares_a_few_connections,
     a_table_without_row_locks_is_refused,
 );
 
@@ -110,6 +112,15 @@ async fn a_client_that_freezes_in_its_transaction_is_rolled_back(db: Database) {
         _ = take_over => {}
         states = frozen.apply(&ops) => panic!("the client did not freeze: {states:?}"),
     }
+}
+
+async fn a_crowd_of_inspections_shares_a_few_connections(db: Database) {
+    let proxy = Proxy::start(db.server.container.port()).await;
+    let client = Client::connect(&url("app", proxy.port(), &db.name), STEADY).await;
+    let before = proxy.accepted();
+    let queues = join_all((0..50).map(|_| client.inspect("n"))).await;
+    assert!(queues.iter().all(Result::is_ok), "{queues:?}");
+    assert!(proxy.accepted() - before <= 4, "{} connections", proxy.accepted());
 }
 
 async fn a_healthy_server_needs_no_fix(db: Database) {
