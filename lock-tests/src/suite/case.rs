@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use lock_core::Config;
+use lock_core::{Config, DistributedLock};
 use tokio::time::timeout;
 
 use super::client::Client;
@@ -54,10 +54,15 @@ impl Case {
 
     /// A new client with these options, and otherwise the defaults.
     pub(super) async fn client_with(&self, options: &str) -> Client {
-        let client = Client::new(self.harness.open(self.config(options)));
+        let client = Client::new(self.open(options));
         client.ready().await.unwrap();
         self.clients.lock().unwrap().push(client.clone());
         client
+    }
+
+    /// A new backend with these options, which nothing else keeps alive.
+    pub(super) fn open(&self, options: &str) -> Arc<dyn DistributedLock> {
+        self.harness.open(self.config(options))
     }
 
     /// A connected backend, with no keeper in front of it.

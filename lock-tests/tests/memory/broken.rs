@@ -22,6 +22,9 @@ enum Fault {
     PromisesTooMuch,
     IgnoresCase,
     KeepsClaims,
+    PromisesAWholeLease,
+    NeverSweeps,
+    RefusesARepeatedTry,
 }
 
 /// A claim that joined, and the client that made it.
@@ -57,7 +60,9 @@ impl Harness for Broken {
     }
 
     async fn stored(&self, config: &Config) -> usize {
-        self.memory.stored(config).await
+        let unswept =
+            if self.fault == Fault::NeverSweeps { self.joined.lock().unwrap().len() } else { 0 };
+        self.memory.stored(config).await + unswept
     }
 }
 
@@ -106,6 +111,25 @@ impl Client {
             (Fault::ReleasesAnother, Op::Join(claim) | Op::Try(claim)) => {
                 self.broken.joined.lock().unwrap().push((claim.clone(), self.inner.clone()))
             }
+            (Fault::RefusesARepeatedTry, Op::Try(claim))
+                if matches!(self.state(claim).await, State::Waiting { .. }) =>
+            {
+                return Ok(State::Busy);
+            }
+            // A claim counts as stored until a request on its name finds it gone.
+            (Fault::NeverSweeps, op) => {
+                let state = self.inner.apply(std::slice::from_ref(op)).await.remove(0);
+                let mut live = Vec::new();
+                for joined in others.into_iter().chain([(op.claim().clone(), self.inner.clone())]) {
+                    if self.state(&joined.0).await != State::Gone {
+                        live.push(joined);
+                    }
+                }
+                let mut joined = self.broken.joined.lock().unwrap();
+                joined.retain(|(claim, _)| claim.name != op.claim().name);
+                joined.extend(live);
+                return state;
+            }
             _ => {}
         }
         self.inner.apply(&[op]).await.remove(0).map(|state| self.distort(state))
@@ -121,7 +145,7 @@ impl Client {
             (Fault::ReusesToken, State::Held { token, until }) => {
                 State::Held { token: Token::try_from(u64::from(token).div_ceil(2)).unwrap(), until }
             }
-            (Fault::NeverExpires, State::Held { token, .. }) => {
+            (Fault::NeverExpires | Fault::PromisesAWholeLease, State::Held { token, .. }) => {
                 State::Held { token, until: Moment::now() + lease }
             }
             (Fault::PromisesTooMuch, State::Held { token, until }) => {
@@ -206,7 +230,10 @@ catches! {
     catches_a_reused_token: ReusesToken by tokens_rise_across_idle_times, contenders_never_overlap_and_tokens_rise, one_batch_keeps_its_order;
     catches_a_claim_that_never_expires: NeverExpires by loss_is_told_before_the_next_grant, dead_waiters_cost_one_lease, late_claim_expires, dead_reader_expires_beside_a_living_one, semaphore_fills_and_never_overflows, leader_is_replaced_and_campaigns_again;
     catches_service_out_of_order: ServesOutOfOrder by waiters_are_served_in_order, one_batch_keeps_its_order, long_wait_keeps_its_place, readers_and_writers_take_turns, takeover_keeps_its_place;
-    catches_a_lease_that_is_promised_too_long: PromisesTooMuch by loss_is_told_before_the_next_grant;
+    catches_a_lease_that_is_promised_too_long: PromisesTooMuch by loss_is_told_before_the_next_grant, claim_stays_until_the_time_it_was_told;
+    catches_a_check_that_promises_a_whole_lease: PromisesAWholeLease by claim_stays_until_the_time_it_was_told;
+    catches_claims_that_are_never_swept: NeverSweeps by crashed_client_leaves_nothing;
+    catches_a_repeated_try_that_says_busy: RefusesARepeatedTry by store_follows_the_admission_rule;
     catches_names_that_ignore_case: IgnoresCase by similar_names_are_separate_locks, listing_goes_by_prefix;
     catches_a_withdrawal_that_does_nothing: KeepsClaims by try_right_after_a_drop_succeeds, cancelled_waiter_leaves_no_claim, cancellation_at_any_step_frees_the_lock, cancelled_release_still_releases, run_releases_on_every_path, close_ends_guards_and_waiters, guard_drops_outside_a_runtime, timeout_says_busy_and_leaves;
 }

@@ -126,7 +126,7 @@ pub async fn dead_waiters_cost_one_lease(case: &Case) {
 pub async fn expired_waiter_joins_at_the_end(case: &Case) {
     let [a, b] = case.clients().await;
     let (guard, store) = (a.lock("x").await.unwrap(), case.backend().await);
-    let claim = Claim { name: "x".into(), id: ClaimId::random(), mode: Mode::Exclusive };
+    let claim = claim("x");
     assert!(matches!(
         store.apply(&[Op::Join(claim.clone())]).await[..],
         [Ok(State::Waiting { .. })]

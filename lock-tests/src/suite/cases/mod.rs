@@ -21,7 +21,7 @@ use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
 use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
-use lock_core::store::{Claim, ClaimId, Op, State};
+use lock_core::store::{Claim, ClaimId, Moment, Op, State};
 use lock_core::{DistributedLock, Error, Guard, Held, Loss, MAX_NAME, Mode, Queue, Run, Term};
 use tokio::task::yield_now;
 use tokio::time::{Instant, sleep};
@@ -42,6 +42,11 @@ use super::client::Client;
 use super::link::Line;
 use super::wait::{outcome, until};
 
+/// A new exclusive claim, for a backend with no keeper.
+fn claim(name: &str) -> Claim {
+    Claim { name: name.into(), id: ClaimId::random(), mode: Mode::Exclusive }
+}
+
 /// How the lock was lost. It panics on any other result.
 #[track_caller]
 fn loss<T: Debug>(result: Result<T, Error>) -> Loss {
@@ -60,6 +65,8 @@ macro_rules! each_case {
             $($arguments)*
             store_follows_the_admission_rule
             unknown_claim_changes_nothing
+            claim_stays_until_the_time_it_was_told
+            crashed_client_leaves_nothing
             cancelled_waiter_leaves_no_claim
             cancellation_at_any_step_frees_the_lock
             cancelled_release_still_releases
