@@ -21,10 +21,7 @@ pub use self::run::{free_port, scratch};
 pub use self::shared::Shared;
 use crate::Harness;
 use crate::harness::{fresh_prefix, with_options};
-pub use crate::suite::LEASE;
-
-/// How long a test waits for something that must happen. It is generous: no test asserts speed.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub use crate::suite::{LEASE, PATIENCE};
 
 /// Running servers that make up one store, and the ways in which they can fail.
 #[async_trait]

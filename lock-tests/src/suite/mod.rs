@@ -9,6 +9,7 @@ mod wait;
 use tokio::sync::RwLock;
 
 pub use self::case::{Case, LEASE};
+pub use self::wait::PATIENCE;
 use crate::Harness;
 
 /// Makes every case of the suite a named test, given an expression for a [`Harness`].

@@ -6,8 +6,9 @@ use std::time::Duration;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
-/// How long a case waits for something that must happen. No case asserts speed.
-pub(super) const PATIENCE: Duration = Duration::from_secs(60);
+/// How long a test waits for something that must happen. No test asserts speed, and a ZooKeeper
+/// server takes up to a minute to remove what a crashed client left.
+pub const PATIENCE: Duration = Duration::from_secs(90);
 
 /// Waits until `condition` holds, and panics if it never does.
 pub(super) async fn until(what: &str, mut condition: impl AsyncFnMut() -> bool) {

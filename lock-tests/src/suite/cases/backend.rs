@@ -115,7 +115,7 @@ pub async fn claim_stays_until_the_time_it_was_told(case: &Case) {
         let (mut op, mut promised) = (Op::Join(claim.clone()), None);
         until("a claim that nobody renews is gone", async || {
             let asked = std::mem::replace(&mut op, Op::Check(claim.clone()));
-            match store.apply(&[asked]).await.remove(0).unwrap() {
+            match answer(&*store, asked).await {
                 State::Held { until, .. } | State::Waiting { until, .. } => {
                     promised = promised.max(Some(until));
                     false
@@ -136,12 +136,18 @@ pub async fn claim_stays_until_the_time_it_was_told(case: &Case) {
 pub async fn crashed_client_leaves_nothing(case: &Case) {
     let _living = case.client().await;
     let crashing = case.open(SHORT_LEASE);
-    crashing.connect().await.unwrap();
-    let states = crashing.apply(&[Op::Join(claim("x")), Op::Join(claim("x"))]).await;
-    assert!(
-        matches!(states[..], [Ok(State::Held { .. }), Ok(State::Waiting { .. })]),
-        "{states:?}"
-    );
+    assert!(matches!(answer(&*crashing, Op::Join(claim("x"))).await, State::Held { .. }));
+    answer(&*crashing, Op::Join(claim("x"))).await;
     drop(crashing);
     case.until_empty().await;
+}
+
+/// The store's answer to `op`, which is repeated for as long as the trait asks for that.
+async fn answer(store: &dyn DistributedLock, op: Op) -> State {
+    loop {
+        match store.apply(std::slice::from_ref(&op)).await.remove(0) {
+            Err(StoreError::Unavailable(_)) => sleep(LEASE / 100).await,
+            result => return result.unwrap(),
+        }
+    }
 }

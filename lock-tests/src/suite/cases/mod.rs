@@ -21,7 +21,7 @@ use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
 use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
-use lock_core::store::{Claim, ClaimId, Moment, Op, State};
+use lock_core::store::{Claim, ClaimId, Moment, Op, State, StoreError};
 use lock_core::{DistributedLock, Error, Guard, Held, Loss, MAX_NAME, Mode, Queue, Run, Term};
 use tokio::task::yield_now;
 use tokio::time::{Instant, sleep};
