@@ -3,8 +3,8 @@
 use std::mem;
 use std::sync::Arc;
 
+use foldhash::{HashMap, HashSet};
 use lock_core::store::{Op, State};
-use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::change::{Change, Done};
 use crate::connection::Connection;
@@ -15,7 +15,7 @@ use crate::plan::{Item, plan, stages};
 /// What a batch has come to so far.
 struct Batch<'a> {
     connection: &'a Connection,
-    answers: FxHashMap<usize, Result<State>>,
+    answers: HashMap<usize, Result<State>>,
     /// The names whose parent may be empty now.
     left: Vec<Arc<str>>,
     is_finished: bool,
@@ -60,7 +60,7 @@ impl Batch<'_> {
         self.answers.extend(screened.into_iter().map(|(slot, state)| (slot, Ok(state))));
 
         // A name's first node keeps its parent in place, so that the rest cannot be reordered.
-        let mut names = FxHashSet::default();
+        let mut names = HashSet::default();
         let (first, rest): (Vec<Item>, Vec<Item>) =
             self.open(&later).into_iter().partition(|(_, op)| names.insert(&op.claim().name));
         for (items, packing) in [(first, Packing::Together), (rest, Packing::Apart)] {
@@ -118,8 +118,8 @@ impl Batch<'_> {
         &mut self,
         changes: Vec<Change>,
         packing: Packing,
-    ) -> Result<FxHashSet<usize>> {
-        let mut occupied = FxHashSet::default();
+    ) -> Result<HashSet<usize>> {
+        let mut occupied = HashSet::default();
         for (change, done) in self.connection.carry_out(changes, packing).await? {
             match done {
                 Done::Joined => {}

@@ -5,19 +5,19 @@
 
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use lock_core::store::{Claim, ClaimId};
-use rustc_hash::FxHashMap;
 
 use crate::room::Room;
 use crate::view::{Node, Own, View};
 
 #[derive(Default)]
 pub(crate) struct Book {
-    pub views: FxHashMap<Arc<str>, View>,
+    pub views: HashMap<Arc<str>, View>,
     pub room: Room,
     /// Of the nodes that were not first under their parent. Most are first, and need no entry.
-    sequences: FxHashMap<ClaimId, u64>,
-    editions: u64,
+    sequences: HashMap<ClaimId, u64>,
+    editions: u32,
 }
 
 impl Book {
@@ -37,7 +37,7 @@ impl Book {
         if node.place.sequence > 0 {
             self.sequences.insert(claim.id, node.place.sequence);
         }
-        self.editions += 1;
+        self.editions = self.editions.wrapping_add(1);
         let view = self.views.entry(claim.name.clone()).or_default();
         view.edition = self.editions;
         view.insert(node);
@@ -57,7 +57,7 @@ impl Book {
         node
     }
 
-    pub(crate) fn relist(&mut self, name: &str, edition: u64, children: Vec<String>) {
+    pub(crate) fn relist(&mut self, name: &str, edition: u32, children: Vec<String>) {
         if let Some(view) = self.views.get_mut(name).filter(|view| view.edition == edition) {
             let missing = view.relist(children);
             self.forget(name, &missing);

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use foldhash::HashSet;
 use lock_core::store::{Moment, State};
-use rustc_hash::FxHashSet;
 use tokio::time::sleep;
 use zookeeper_client::Error;
 
@@ -55,7 +55,7 @@ impl Connection {
         self.confirm().await?;
         let layout = &self.settings.layout;
         let paths = self.client.list_ephemerals("/").await.map_err(broken)?;
-        let mut strays: FxHashSet<String> = paths.into_iter().collect();
+        let mut strays: HashSet<String> = paths.into_iter().collect();
         let now = Moment::now();
         self.discard(|name, node, own| {
             !strays.remove(&layout.node(name, &node.child))
@@ -70,7 +70,7 @@ impl Connection {
             }
         }
         let parents = strays.iter().filter_map(|path| Some(path.rsplit_once('/')?.0));
-        let parents: FxHashSet<&str> = parents.collect();
+        let parents: HashSet<&str> = parents.collect();
         self.delete(parents.into_iter().map(String::from)).await.map(drop)
     }
 

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use foldhash::{HashMap, HashSet};
 use lock_core::store::{Moment, Op};
-use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::book::Book;
 use crate::view::Node;
@@ -20,7 +20,7 @@ pub(crate) type Item<'a> = (usize, &'a Op);
 /// Splits a batch so that in each stage a name's withdrawals come before its other operations.
 pub(crate) fn stages(ops: &[Op]) -> Vec<Vec<Item<'_>>> {
     let mut stages: Vec<Vec<Item>> = Vec::new();
-    let mut names: FxHashMap<&str, (usize, bool)> = FxHashMap::default();
+    let mut names: HashMap<&str, (usize, bool)> = HashMap::default();
     for (slot, op) in ops.iter().enumerate() {
         let (stage, has_others) = names.entry(&op.claim().name).or_default();
         let is_withdrawal = matches!(op, Op::Withdraw(_));
@@ -43,9 +43,9 @@ pub(crate) fn plan<'a>(
 ) -> (Vec<(Item<'a>, bool)>, Vec<Item<'a>>) {
     let (mut first, mut later) = (Vec::new(), Vec::new());
     let adds = |op: &Op| matches!(op, Op::Join(_) | Op::Try(_));
-    let joined: FxHashSet<&str> =
+    let joined: HashSet<&str> =
         stage.iter().filter(|(_, op)| adds(op)).map(|(_, op)| &*op.claim().name).collect();
-    let (mut names, mut is_in) = (FxHashSet::default(), FxHashMap::default());
+    let (mut names, mut is_in) = (HashSet::default(), HashMap::default());
     // A brief claim was made with its parent just now, so it has nearly all of its lease left.
     let fresh = Moment::now() + lease - BRIEF;
     let was_brief = |node: &Node| {

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use lock_core::store::{Claim, StoreError};
 use lock_core::{Mode, Token};
-use rustc_hash::FxHashMap;
 
 use crate::book::Book;
 use crate::connection::Connection;
@@ -14,11 +14,11 @@ use crate::multi::{Found, Read};
 use crate::view::{Look, View};
 
 /// The names whose nodes could not be read, and why.
-type Refusals = FxHashMap<Arc<str>, StoreError>;
+type Refusals = HashMap<Arc<str>, StoreError>;
 
 /// What a read is about.
 enum Subject {
-    Listing { edition: u64 },
+    Listing { edition: u32 },
     Node(Box<str>),
 }
 
@@ -58,7 +58,7 @@ impl Connection {
 /// What to read about `claims`, and those of their names that this does not list.
 fn questions(book: &mut Book, claims: Vec<(&Claim, bool)>) -> (Vec<Question>, Vec<Arc<str>>) {
     let mut questions = Vec::new();
-    let mut must_list: FxHashMap<&Arc<str>, bool> = FxHashMap::default();
+    let mut must_list: HashMap<&Arc<str>, bool> = HashMap::default();
     for (claim, is_try) in claims {
         let Some((view, index)) = book.find(claim) else { continue };
         let Some(node) = view.nodes().get(index) else { continue };

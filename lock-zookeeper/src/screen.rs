@@ -2,9 +2,9 @@
 //!
 //! Such nodes would fail each other, and a crowd that keeps trying would never get a free lock.
 
+use foldhash::{HashMap, HashSet};
 use lock_core::Mode;
 use lock_core::store::{Claim, Op, State};
-use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::connection::Connection;
 use crate::error::Result;
@@ -16,12 +16,12 @@ impl Connection {
     /// The slots of the new claims among `items` that need no node, with their answers.
     pub(crate) async fn screen(&self, items: &[Item<'_>]) -> Result<Vec<(usize, State)>> {
         let tried = items.iter().filter(|(_, op)| matches!(op, Op::Try(_)));
-        let names: FxHashSet<&str> = tried.map(|&(_, op)| &*op.claim().name).collect();
+        let names: HashSet<&str> = tried.map(|&(_, op)| &*op.claim().name).collect();
         let parents = names.iter().map(|name| self.settings.layout.queue(name)).collect();
         let modes = self.children(parents).await?.into_iter().map(|children| {
             in_order(children.unwrap_or_default()).map(|(place, _)| place.mode).collect()
         });
-        let mut queues: FxHashMap<&str, Vec<Mode>> = names.into_iter().zip(modes).collect();
+        let mut queues: HashMap<&str, Vec<Mode>> = names.into_iter().zip(modes).collect();
         let answers = items.iter().filter_map(|&(slot, op)| {
             let Claim { name, mode, .. } = op.claim();
             let queue = queues.get_mut(&**name)?;

@@ -5,9 +5,9 @@ use std::time::Duration;
 use lock_core::{Config, Error};
 use rustls::pki_types::ServerName;
 
-use crate::ZooKeeperStore;
 use crate::layout::{Layout, is_allowed};
 
+const SCHEMES: &[&str] = &["zookeeper", "zk"];
 const PORT: u16 = 2181;
 
 /// The driver allows a part of the session timeout for connecting, so less is never asked for.
@@ -36,7 +36,7 @@ pub(crate) struct Tls {
 impl Settings {
     pub(crate) fn new(config: Config) -> Result<Self, Error> {
         let bad = |text: &str| Err(Error::Config(text.into()));
-        if !ZooKeeperStore::SCHEMES.contains(&config.scheme()) {
+        if !SCHEMES.contains(&config.scheme()) {
             return bad("a ZooKeeper URL starts with zookeeper:// or zk://");
         }
         if config.hosts().is_empty() {

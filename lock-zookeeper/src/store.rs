@@ -33,9 +33,6 @@ pub struct ZooKeeperStore {
 }
 
 impl ZooKeeperStore {
-    /// The URL schemes that this backend takes.
-    pub const SCHEMES: &[&str] = &["zookeeper", "zk"];
-
     /// Checks `config`. It connects on first use.
     pub fn new(config: Config) -> Result<Self, Error> {
         Ok(Self {

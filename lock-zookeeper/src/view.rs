@@ -8,9 +8,9 @@ use std::cell::OnceCell;
 use std::collections::VecDeque;
 use std::mem;
 
+use foldhash::HashMap;
 use lock_core::store::{ClaimId, Moment};
 use lock_core::{Mode, Token};
-use rustc_hash::FxHashMap;
 use tokio::sync::oneshot;
 
 use crate::layout::{Place, in_order};
@@ -53,14 +53,15 @@ pub(crate) enum Look<'a> {
     Nodes(Vec<&'a Node>),
 }
 
+/// Each held lock has one, so its counts are small.
 #[derive(Default)]
 pub(crate) struct View {
     nodes: VecDeque<Node>,
-    granted: OnceCell<usize>,
+    granted: OnceCell<u32>,
     /// How many of the nodes are this client's.
-    pub owned: usize,
+    pub owned: u32,
     /// Changes when the client adds a node, which makes the listings that are on their way stale.
-    pub edition: u64,
+    pub edition: u32,
 }
 
 impl View {
@@ -101,7 +102,7 @@ impl View {
 
     pub(crate) fn remove(&mut self, index: usize) -> Option<Node> {
         self.granted.take();
-        self.nodes.remove(index).inspect(|node| self.owned -= usize::from(node.own.is_some()))
+        self.nodes.remove(index).inspect(|node| self.owned -= u32::from(node.own.is_some()))
     }
 
     /// Notes that `child` is granted. If it is exclusive, the others' nodes ahead of it have left.
@@ -129,7 +130,7 @@ impl View {
     pub(crate) fn relist(&mut self, children: Vec<String>) -> Vec<Node> {
         let known = mem::take(&mut self.nodes).into_iter();
         let known = known.filter(|node| node.own.is_some() || node.watch.is_some());
-        let mut known: FxHashMap<_, _> = known.map(|node| (node.child.clone(), node)).collect();
+        let mut known: HashMap<_, _> = known.map(|node| (node.child.clone(), node)).collect();
         let nodes = in_order(children).map(|(place, child)| {
             let (own, watch) = known.remove(&*child).map_or((None, None), |n| (n.own, n.watch));
             Node { child: child.into(), place, listed: true, own, watch }
@@ -137,14 +138,15 @@ impl View {
         self.nodes = nodes.collect();
         self.granted.take();
         let missing: Vec<Node> = known.into_values().filter(|node| node.own.is_some()).collect();
-        self.owned -= missing.len();
+        self.owned -= missing.len() as u32;
         missing
     }
 
     /// How many nodes at the front are sure to be granted.
     pub(crate) fn granted(&self) -> usize {
         let listed = self.nodes.iter().take_while(|node| node.listed);
-        *self.granted.get_or_init(|| Mode::granted(listed.map(|node| node.place.mode)))
+        let count = || Mode::granted(listed.map(|node| node.place.mode)) as u32;
+        *self.granted.get_or_init(count) as usize
     }
 
     /// The index of this client's first node that is not granted.

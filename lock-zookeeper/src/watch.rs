@@ -3,9 +3,9 @@
 use std::future::pending;
 use std::sync::Arc;
 
+use foldhash::HashSet;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use rustc_hash::FxHashSet;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::sleep;
 use zookeeper_client::{Error, EventType};
@@ -29,7 +29,7 @@ impl Connection {
         book: &mut Book,
         names: impl IntoIterator<Item = &'a Arc<str>>,
     ) {
-        for name in names.into_iter().collect::<FxHashSet<_>>() {
+        for name in names.into_iter().collect::<HashSet<_>>() {
             let Some(view) = book.views.get_mut(name) else { continue };
             let holders = view.nodes().range(..view.granted()).filter_map(|node| node.own.as_ref());
             let untold = holders.filter(|own| own.is_accepted && !own.is_told);
