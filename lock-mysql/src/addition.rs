@@ -5,9 +5,9 @@
 
 use std::fmt::{self, Display};
 
+use foldhash::HashMap;
 use lock_core::store::{Claim, Op};
 use lock_core::{Config, Mode, Token};
-use rustc_hash::FxHashMap;
 
 use crate::front::Front;
 use crate::marker::Epoch;
@@ -29,10 +29,10 @@ pub(crate) struct Addition<'a> {
 /// Plays joins and tries against `fronts`, taking a queue that was not read to be empty.
 pub(crate) fn additions<'a>(
     entrants: &[&'a Op],
-    fronts: &FxHashMap<&str, Front>,
+    fronts: &HashMap<&str, Front>,
 ) -> Vec<Addition<'a>> {
     // For each name: its modes while all are granted, and whether it has a try.
-    let mut queues: FxHashMap<&str, (Option<Vec<Mode>>, bool)> = FxHashMap::default();
+    let mut queues: HashMap<&str, (Option<Vec<Mode>>, bool)> = HashMap::default();
     for op in entrants {
         let name = &*op.claim().name;
         let holders = || match fronts.get(name) {

@@ -3,9 +3,9 @@
 //! The first round guesses that new claims find their queues empty, and is usually the last. More
 //! follow to look at a queue, or to delete expired claims.
 
+use foldhash::HashMap;
 use lock_core::store::{Claim, Op, State, StoreError};
 use lock_core::{Config, Mode, Token};
-use rustc_hash::FxHashMap;
 
 use crate::addition::additions;
 use crate::failure::Failure;
@@ -142,7 +142,7 @@ impl<'a> Batch<'a> {
                 }
             }
         }
-        round.add = additions(&entrants, &FxHashMap::default());
+        round.add = additions(&entrants, &HashMap::default());
         // A try that is likely to be refused looks first, which costs no commit.
         round.add.retain(|new| !new.needs_view || !round.windows.contains_key(&*new.claim.name));
         round

@@ -1,8 +1,8 @@
 //! What an operator should know of the server.
 
+use foldhash::HashMap;
 use lock_core::store::StoreError;
 use lock_core::{Finding, Safety};
-use rustc_hash::FxHashMap;
 use sqlx::Row as _;
 
 use crate::failure::Failure;
@@ -13,7 +13,7 @@ const VARIABLES: &str = "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('version'
     'group_replication_single_primary_mode'); SHOW SESSION STATUS LIKE 'Ssl_version'";
 
 pub(crate) async fn findings(pool: &Pool) -> Result<Vec<Finding>, Failure> {
-    let mut variables: FxHashMap<String, String> = FxHashMap::default();
+    let mut variables: HashMap<String, String> = HashMap::default();
     let (replies, _) = pool.link().await?.request(VARIABLES).await?;
     for row in replies.iter().flat_map(|reply| &reply.rows) {
         variables.insert(row.try_get_unchecked(0)?, row.try_get_unchecked(1)?);

@@ -8,7 +8,6 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
 use sqlx::{ConnectOptions, MySqlConnection};
 
-use crate::MySqlStore;
 use crate::failure::Failure;
 
 /// Every option that sqlx reads from a URL, in each of its spellings.
@@ -35,7 +34,7 @@ pub(crate) fn from_config(config: &Config) -> Result<MySqlConnectOptions, Error>
     let bad = |what: &str| {
         Error::Config(format!("{what}; write mysql://user:password@host:port/database"))
     };
-    if !MySqlStore::SCHEMES.contains(&config.scheme()) {
+    if !matches!(config.scheme(), "mysql" | "mariadb") {
         return Err(bad(&format!("{}:// is not a MySQL scheme", config.scheme())));
     }
     let given = config.backend_options(KNOWN)?;

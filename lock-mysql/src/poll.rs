@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use foldhash::HashSet;
 use lock_core::store::{ClaimId, Moment, Wake};
-use rustc_hash::FxHashSet;
 use tokio::time::{sleep, timeout, timeout_at};
 
 use crate::failure::Failure;
@@ -40,8 +40,8 @@ pub(crate) async fn changed(pool: &Pool, waiters: &Waiters) -> Wake {
 }
 
 /// Which of these claims are gone `at` a moment that is near. A hint needs no look at the marker.
-async fn gone(pool: &Pool, ids: Vec<ClaimId>, at: Moment) -> Result<FxHashSet<ClaimId>, Failure> {
-    let mut gone: FxHashSet<ClaimId> = ids.iter().copied().collect();
+async fn gone(pool: &Pool, ids: Vec<ClaimId>, at: Moment) -> Result<HashSet<ClaimId>, Failure> {
+    let mut gone: HashSet<ClaimId> = ids.iter().copied().collect();
     for ids in ids.chunks(CHUNK) {
         let wait = Some(at.since(Moment::now())).filter(|wait| !wait.is_zero());
         let wait = wait.map(|wait| format!("DO SLEEP({:.6});", wait.as_secs_f64()));

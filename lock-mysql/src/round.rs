@@ -5,9 +5,9 @@
 
 use std::collections::BTreeSet;
 
+use foldhash::HashMap;
 use lock_core::store::{ClaimId, Moment, State};
 use lock_core::{Config, Token};
-use rustc_hash::FxHashMap;
 use sqlx::Row as _;
 
 use crate::addition::{self, Addition};
@@ -32,16 +32,16 @@ pub(crate) struct Round<'a> {
     /// Claims to read. All additions are among them.
     pub read: Vec<ClaimId>,
     /// The queues to read, and how many rows of each.
-    pub windows: FxHashMap<&'a str, usize>,
+    pub windows: HashMap<&'a str, usize>,
 }
 
 /// What a round saw.
 pub(crate) struct Sight<'a> {
     pub sent: Moment,
     /// The answers to the withdrawals that found a live claim.
-    pub withdrawn: FxHashMap<ClaimId, State>,
-    pub rows: FxHashMap<ClaimId, Row>,
-    pub fronts: FxHashMap<&'a str, Front>,
+    pub withdrawn: HashMap<ClaimId, State>,
+    pub rows: HashMap<ClaimId, Row>,
+    pub fronts: HashMap<&'a str, Front>,
 }
 
 /// Which writes go by their counts, with no read.
@@ -169,7 +169,7 @@ impl<'a> Round<'a> {
             (_, Some(drawn)) if found(added) == self.add.len() => self.granted(drawn, config)?,
             _ => Vec::new(),
         };
-        let mut fronts = FxHashMap::default();
+        let mut fronts = HashMap::default();
         for ((name, window), reply) in self.windows.iter().zip(replies.iter().skip(first_front)) {
             fronts.insert(*name, Front::new(Row::all(reply)?, *window));
         }
@@ -197,7 +197,7 @@ impl<'a> Round<'a> {
     }
 }
 
-fn withdrawals(before: &Reply) -> Result<FxHashMap<ClaimId, State>, sqlx::Error> {
+fn withdrawals(before: &Reply) -> Result<HashMap<ClaimId, State>, sqlx::Error> {
     let state = |is_revoked: bool| if is_revoked { State::Revoked } else { State::Withdrawn };
     before.rows.iter().map(|row| Ok((row::id(row)?, state(row.try_get_unchecked(1)?)))).collect()
 }

@@ -30,9 +30,6 @@ pub struct MySqlStore {
 }
 
 impl MySqlStore {
-    /// The URL schemes that it takes.
-    pub const SCHEMES: &[&str] = &["mysql", "mariadb"];
-
     /// Checks the configuration. It connects on first use.
     pub fn new(config: Config) -> Result<Self, Error> {
         let driver = options::from_config(&config)?;

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use foldhash::{HashMap, HashSet};
 use lock_core::store::{Claim, ClaimId, Moment, Op, State};
 use lock_core::{Mode, Token};
-use rustc_hash::{FxHashMap, FxHashSet};
 use tokio::sync::Notify;
 
 use crate::batch::Answer;
@@ -31,15 +31,15 @@ pub(crate) struct Waiters {
 
 #[derive(Default)]
 struct Book {
-    lines: FxHashMap<Arc<str>, Line>,
-    tokens: FxHashMap<ClaimId, Token>,
+    lines: HashMap<Arc<str>, Line>,
+    tokens: HashMap<ClaimId, Token>,
     /// Waiters that a read has shown to be worth a check.
     due: Vec<ClaimId>,
     next_poll: Option<Moment>,
     /// Waiters that were told of their grants, which the store has yet to record.
-    unrecorded: FxHashMap<ClaimId, Token>,
+    unrecorded: HashMap<ClaimId, Token>,
     /// The names that had a hand-off or a refusal lately.
-    contended: FxHashSet<Arc<str>>,
+    contended: HashSet<Arc<str>>,
     /// When those grants are recorded, and those names forgotten.
     settle_at: Option<Moment>,
 }
@@ -153,7 +153,7 @@ impl Waiters {
     }
 
     /// Takes in what queues look like now.
-    pub(crate) fn watch(&self, fronts: &FxHashMap<&str, Front>, may_grant: bool) {
+    pub(crate) fn watch(&self, fronts: &HashMap<&str, Front>, may_grant: bool) {
         let (book, now) = (&mut *self.book(), Moment::now());
         for (name, front) in fronts {
             let Some(line) = book.lines.get_mut(*name) else { continue };
@@ -190,7 +190,7 @@ impl Waiters {
     }
 
     /// Takes in the blockers that a poll has found gone.
-    pub(crate) fn polled(&self, gone: &FxHashSet<ClaimId>) {
+    pub(crate) fn polled(&self, gone: &HashSet<ClaimId>) {
         let (book, now) = (&mut *self.book(), Moment::now());
         for line in book.lines.values_mut() {
             if line.blockers.ids.extract_if(.., |id| gone.contains(id)).count() > 0 {

@@ -2,9 +2,9 @@
 //!
 //! A wave deletes, then adds, then reads. Nearly every batch is a single wave.
 
+use foldhash::HashMap;
 use lock_core::Mode;
 use lock_core::store::Op;
-use rustc_hash::FxHashMap;
 
 /// An operation, and its place in the batch.
 pub(crate) type Placed<'a> = (usize, &'a Op);
@@ -21,8 +21,8 @@ struct Latest {
 
 pub(crate) fn split(ops: &[Op]) -> Vec<Vec<Placed<'_>>> {
     let mut waves: Vec<Vec<Placed<'_>>> = Vec::new();
-    let mut names: FxHashMap<&str, Latest> = FxHashMap::default();
-    let mut claims = FxHashMap::default();
+    let mut names: HashMap<&str, Latest> = HashMap::default();
+    let mut claims = HashMap::default();
     for (place, op) in ops.iter().enumerate() {
         let claim = op.claim();
         let latest = names.entry(&claim.name).or_default();
