@@ -80,7 +80,7 @@ impl<'a> Batch<'a> {
                 self.answer(place, Err(pause.clone()));
             }
         }
-        let mut round = self.first_round(&open);
+        let mut round = self.first_round(&open, pause.is_some());
         while !open.is_empty() {
             let mut sight = round.run(link, self.config).await?;
             round = Round::default();
@@ -118,12 +118,14 @@ impl<'a> Batch<'a> {
                 look(&mut round, op.claim(), sight.fronts.get(&*op.claim().name));
             }
             round.add = additions(&entrants, &sight.fronts);
+            // A queue that is about to be read again may have been cut short.
+            sight.fronts.retain(|name, _| !round.windows.contains_key(name));
             self.waiters.watch(&sight.fronts, pause.is_none());
         }
         Ok(())
     }
 
-    fn first_round(&self, wave: &[Placed<'a>]) -> Round<'a> {
+    fn first_round(&self, wave: &[Placed<'a>], is_paused: bool) -> Round<'a> {
         let (mut round, mut entrants) = (Round::default(), Vec::new());
         for &(_, op) in wave {
             let claim = op.claim();
@@ -135,10 +137,11 @@ impl<'a> Batch<'a> {
             }
             if !matches!(op, Op::Withdraw(_)) {
                 round.read.push(claim.id);
-                if let Some(token) = self.waiters.unrecorded(claim) {
-                    round.record.push((claim.id, token));
-                } else if self.waiters.is_contended(&claim.name) {
-                    look(&mut round, claim, None);
+                match self.waiters.unrecorded(claim) {
+                    // A store that has lost data may have the claims ahead again.
+                    Some(token) if !is_paused => round.record.push((claim.id, token)),
+                    None if !self.waiters.is_contended(&claim.name) => {}
+                    _ => look(&mut round, claim, None),
                 }
             }
         }
@@ -177,13 +180,16 @@ impl<'a> Batch<'a> {
         } else {
             front.and_then(|front| front.grants(row.token))
         };
+        let was_told = self.waiters.unrecorded(claim) == Some(row.token);
         match (is_granted, pause) {
             (None, _) => Step::Look,
             (Some(false), _) => {
                 state(State::Waiting { until, recheck: front.and_then(|front| front.recheck) })
             }
             // Only a grant that this client knew of is sure not to have been passed on since.
-            (Some(true), Some(pause)) if !row.is_recorded || self.waiters.has(claim) => {
+            (Some(true), Some(pause))
+                if !(row.is_recorded || was_told) || self.waiters.has(claim) =>
+            {
                 Step::Answer(Err(pause.clone()))
             }
             // A waiter does not wait for the record of its grant.

@@ -31,7 +31,14 @@ pub(crate) fn shows_whole(survey: &[Reply]) -> Result<bool, Failure> {
         let fix = format!("locks need transactions; ALTER TABLE {tables} with ENGINE=InnoDB");
         return Err(StoreError::Unfit(fix).into());
     }
-    Ok(stripes.value::<u32>(0)? == STRIPES)
+    match stripes.value::<u32>(0)? {
+        rows if rows <= STRIPES => Ok(rows == STRIPES),
+        rows => Err(StoreError::Unfit(format!(
+            "fencelock_stripes has {rows} rows; delete those that are not numbered 0 to {}",
+            STRIPES - 1
+        ))
+        .into()),
+    }
 }
 
 pub(crate) async fn is_whole(session: &mut Session) -> Result<bool, Failure> {

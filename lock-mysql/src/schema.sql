@@ -9,7 +9,7 @@ CREATE TABLE IF NOT EXISTS fencelock_claims (
   expires_at DATETIME(6)     NOT NULL,
   revoked    BOOLEAN         NOT NULL DEFAULT FALSE,
   PRIMARY KEY (id),
-  KEY queue (prefix, name, token)
+  UNIQUE KEY queue (prefix, name, token)
 ) ENGINE=InnoDB ROW_FORMAT=DYNAMIC;
 CREATE TABLE IF NOT EXISTS fencelock_stamps (
   prefix     VARBINARY(64)   NOT NULL,

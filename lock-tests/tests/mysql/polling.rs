@@ -17,6 +17,7 @@ on_both!(
     a_try_that_is_refused_again_writes_nothing,
     a_waiter_is_told_of_its_grant_before_it_is_recorded,
     a_late_record_does_not_grant_a_claim_that_has_joined_again,
+    a_writer_behind_many_readers_is_not_woken_by_its_own_check,
 );
 
 async fn woken(client: &Client) -> Wake {
@@ -83,6 +84,16 @@ async fn a_late_record_does_not_grant_a_claim_that_has_joined_again(db: Database
     other.ask(Op::Join(waiter.clone())).await.unwrap();
     let state = client.extend(&waiter).await;
     assert!(matches!(state, Ok(State::Waiting { .. })), "{state:?}");
+}
+
+async fn a_writer_behind_many_readers_is_not_woken_by_its_own_check(db: Database) {
+    let (readers, writer) = (db.client(STEADY).await, db.client(STEADY).await);
+    let joins: Vec<Op> =
+        (0..40).map(|_| Op::Join(Claim { mode: Mode::Shared, ..claim("n") })).collect();
+    assert!(readers.apply(&joins).await.iter().all(is_held));
+    let waiter = writer.wait("n").await;
+    writer.ask(Op::Check(waiter)).await.unwrap();
+    assert!(timeout(Duration::from_millis(100), writer.changed()).await.is_err());
 }
 
 #[tokio::test]

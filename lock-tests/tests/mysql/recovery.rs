@@ -12,7 +12,9 @@ use crate::client::{BRIEF, Client, Database, STEADY, claim, is_held, is_paused};
 on_both!(
     the_first_use_of_a_long_running_server_does_not_wait,
     dropped_tables_count_as_lost_data,
-    a_loss_that_another_client_records_stops_new_grants_and_no_told_holder
+    a_loss_that_another_client_records_stops_new_grants_and_no_told_holder,
+    a_store_that_has_gone_back_records_no_grant_behind_its_holder,
+    extra_stripes_are_named_and_are_no_loss
 );
 
 /// Long enough for a slow machine to look at the pause, and short enough to wait for.
@@ -47,6 +49,27 @@ async fn a_loss_that_another_client_records_stops_new_grants_and_no_told_holder(
     db.sql(&format!("UPDATE fencelock_marker SET since = {now}, after_loss = TRUE")).await;
     assert!(is_paused(&client.ask(Op::Try(claim("free"))).await));
     assert!(is_held(&client.extend(&second).await));
+}
+
+async fn a_store_that_has_gone_back_records_no_grant_behind_its_holder(db: Database) {
+    let client = db.client(PAUSE).await;
+    let (first, _) = client.hold("n").await;
+    let second = client.wait("n").await;
+    db.sql("CREATE TABLE earlier SELECT * FROM fencelock_claims").await;
+    assert!(is_held(&client.apply(&[Op::Withdraw(first), Op::Check(second.clone())]).await[1]));
+    db.sql("REPLACE fencelock_claims SELECT * FROM earlier").await;
+    db.sql("UPDATE fencelock_marker SET server = 'another'").await;
+    assert!(is_paused(&client.ask(Op::Try(claim("free"))).await));
+    let state = client.extend(&second).await;
+    assert!(matches!(state, Ok(State::Waiting { .. })), "{state:?}");
+}
+
+async fn extra_stripes_are_named_and_are_no_loss(db: Database) {
+    db.client(STEADY).await;
+    db.sql("INSERT INTO fencelock_stripes (stripe) VALUES (32)").await;
+    let error = Client::new(&db.url(), STEADY).connect().await;
+    assert!(matches!(&error, Err(StoreError::Unfit(fix)) if fix.contains("33 rows")), "{error:?}");
+    assert_eq!(db.number("SELECT COUNT(*) FROM fencelock_marker WHERE after_loss").await, 0);
 }
 
 #[tokio::test]

@@ -78,6 +78,7 @@ async fn the_drivers_own_options_change_nothing(db: Database) {
     let options = "timezone=-11:00&charset=latin1&statement-cache-capacity=0&sslmode=disabled";
     let odd = db.client(&format!("{STEADY}&{options}&label=%E6%97%A5")).await;
     odd.hold("é日").await;
+    db.client(&format!("{STEADY}&charset=binary")).await.wait("é日").await;
     let holder = db.client(STEADY).await.inspect("é日").await.unwrap().holders.remove(0);
     assert_eq!(holder.label, "日");
     assert!((3300..=3600).contains(&holder.lease_left.unwrap().as_secs()));
