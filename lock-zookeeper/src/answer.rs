@@ -83,8 +83,8 @@ impl Connection {
             let marked = self.client.set_data(&path, &data, Some(0));
             let (wakes, id) = (self.wakes.clone(), claim.id);
             tokio::spawn(async move {
-                // Someone has deleted the node by hand.
-                if marked.await == Err(Error::NoNode) {
+                // The claim has been revoked, or its node deleted by hand.
+                if matches!(marked.await, Err(Error::BadVersion | Error::NoNode)) {
                     wakes.claim(id);
                 }
             });

@@ -86,15 +86,18 @@ impl Connection {
                 Target::Foreign => node.place.foreign,
             });
             let Some(holder) = holder else { return Ok(false) };
-            let write = match holder.ours() {
-                None => Write::Delete(holder.path.clone(), None),
+            let step = match holder.ours() {
+                None => vec![Write::Delete(holder.path.clone(), None)],
                 Some((_, Mark::Revoked(_), ..)) => return Ok(true),
-                Some((_, _, label, stat)) => {
+                Some((_, mark, label, stat)) => {
                     let data = Mark::Revoked(stat.mtime).write(label);
-                    Write::Set(holder.path.clone(), data, Some(stat.version))
+                    let set = |version| Write::Set(holder.path.clone(), data.clone(), version);
+                    // A waiter takes version 1 for the record of its grant, so this goes past it.
+                    let again = matches!(mark, Mark::Queued).then(|| set(None));
+                    [set(Some(stat.version))].into_iter().chain(again).collect()
                 }
             };
-            match self.commit_one(vec![write]).await? {
+            match self.commit_one(step).await? {
                 Ok(_) if holder.place.foreign => {
                     return self.vacate(vec![name.into()]).await.map(|()| true);
                 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use futures_util::FutureExt;
-use lock_core::store::Wake;
+use lock_core::store::{Target, Wake};
 
 use super::*;
 
@@ -115,6 +115,18 @@ async fn three(zookeeper: &ZooKeeper, modes: [Mode; 3]) -> [(Arc<dyn Distributed
         assert_eq!(store.changed().await, Wake::All);
     }
     clients
+}
+
+#[tokio::test]
+async fn a_waiter_that_is_revoked_before_it_has_seen_its_grant_is_told() {
+    let zookeeper = SINGLE.get().await;
+    let [(holder, held), (next, due), _last] = three(&zookeeper, [Mode::Exclusive; 3]).await;
+    one(&holder, Op::Withdraw(held)).await;
+    assert_eq!(timeout(PATIENCE, next.changed()).await, Ok(Wake::Claims(vec![due.id])));
+    let token = holder.inspect("hot").await.unwrap().holders[0].token.unwrap();
+    assert_eq!(holder.revoke("hot", Target::Token(token)).await, Ok(true));
+    one(&next, Op::Check(due.clone())).await;
+    assert_eq!(one(&next, Op::Withdraw(due)).await, State::Revoked);
 }
 
 #[tokio::test]
