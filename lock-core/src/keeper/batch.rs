@@ -16,17 +16,24 @@ pub(crate) fn back_off(failures: u32) -> Duration {
 }
 
 impl Keeper {
+    /// A claim that leaves is not renewed, and would expire behind a backlog of new claims. So
+    /// releases and the rest take turns to go first.
     pub(super) fn next_batch(&mut self) -> Option<Vec<Op>> {
         let ready = self.ready.len() + self.releasing.len();
         let size = self.lanes.room(ready);
         let mut ops = Vec::with_capacity(ready.min(size));
-        while ops.len() < size
-            && let Some(name) = self.next_line()
-        {
-            let before = ops.len();
-            self.take_ops(&name, &mut ops);
-            if ops.len() == before {
-                self.update_line(&name, |line| line.turn = Turn::Idle);
+        for releases in [!self.released_last, self.released_last] {
+            let is_first = ops.is_empty();
+            while ops.len() < size
+                && (is_first || self.lanes.may_mix(ready))
+                && let Some(name) = self.next_line(releases)
+            {
+                self.released_last = releases == is_first;
+                let before = ops.len();
+                self.take_ops(&name, &mut ops);
+                if ops.len() == before {
+                    self.update_line(&name, |line| line.turn = Turn::Idle);
+                }
             }
         }
         Some(ops).filter(|ops| !ops.is_empty()).inspect(|ops| self.lanes.sent(ops.len()))

@@ -28,6 +28,12 @@ impl Lanes {
         if self.batches < lanes { half } else { 0 }
     }
 
+    /// Whether releases and new claims share a batch. In a crowd each kind has its own, since a
+    /// store can take releases while new claims wait for each other.
+    pub(super) fn may_mix(&self, ready: usize) -> bool {
+        self.ops + ready < SMALLEST_HALF
+    }
+
     /// Whether the client seems to have one caller, who has at most a release and a claim.
     pub(super) fn is_quiet(&self) -> bool {
         self.batches == 0 && self.last_answered <= 2

@@ -69,15 +69,9 @@ impl Keeper {
         }
     }
 
-    /// Takes the next line that waits for its turn.
-    ///
-    /// A claim that leaves is not renewed, and would expire behind a backlog of new claims. So
-    /// lines with a release have a queue of their own, and the two queues take turns.
-    pub(super) fn next_line(&mut self) -> Option<Arc<str>> {
+    /// Takes the next line that waits for its turn, among those with or without a release.
+    pub(super) fn next_line(&mut self, releases: bool) -> Option<Arc<str>> {
         loop {
-            let releases =
-                self.ready.is_empty() || !(self.released_last || self.releasing.is_empty());
-            self.released_last = releases;
             let name = if releases { &mut self.releasing } else { &mut self.ready }.pop_front()?;
             // A line that has moved to the other queue leaves its name behind.
             if let Some(line) = self.lines.get_mut(&name)

@@ -53,7 +53,7 @@ struct Keeper {
     ready: VecDeque<Arc<str>>,
     /// The same for those with a withdrawal.
     releasing: VecDeque<Arc<str>>,
-    /// Which of the two had the last turn.
+    /// Which of the two went first in the last batch.
     released_last: bool,
     lanes: Lanes,
     alarms: Alarms,
