@@ -61,7 +61,7 @@ impl Locks {
         loop {
             self.keeper()?;
             match within(CONNECT_TIMEOUT, self.0.store.connect()).await.flatten() {
-                Err(error @ StoreError::Recovering(left)) => {
+                Err(error @ StoreError::Paused(left)) => {
                     health.observe(&store, Some(&error));
                     sleep(left.max(back_off(0))).await;
                 }

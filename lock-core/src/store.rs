@@ -180,7 +180,7 @@ pub enum StoreError {
     Unavailable(String),
     /// The store may have lost a grant, so it makes none for this much longer.
     #[error("it may have lost data in a restart or failover, so it grants nothing for another {:.1} s", .0.as_secs_f64())]
-    Recovering(Duration),
+    Paused(Duration),
     /// The password is wrong, or a right is missing.
     #[error("{0}")]
     Denied(String),
@@ -195,6 +195,6 @@ pub enum StoreError {
 impl StoreError {
     /// Whether the same request is likely to work soon.
     pub(crate) fn is_passing(&self) -> bool {
-        matches!(self, Self::Unavailable(_) | Self::Recovering(_))
+        matches!(self, Self::Unavailable(_) | Self::Paused(_))
     }
 }

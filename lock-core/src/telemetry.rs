@@ -75,7 +75,7 @@ impl Health {
         }
         match error {
             None => tracing::info!(store, "the store answers again"),
-            Some(error @ StoreError::Recovering(_)) => {
+            Some(error @ StoreError::Paused(_)) => {
                 tracing::warn!(store, %error, "grants are paused")
             }
             Some(error) => tracing::warn!(store, %error, "the store fails requests"),

@@ -92,7 +92,7 @@ mod stub;
 async fn the_pause_after_data_loss_is_logged_once() {
     let lines = Lines::default();
     let _listening = tracing::subscriber::set_default(lines.clone());
-    let locks = stub::client(|_| Some(Err(lock_core::store::StoreError::Recovering(stub::LEASE))));
+    let locks = stub::client(|_| Some(Err(lock_core::store::StoreError::Paused(stub::LEASE))));
     assert!(locks.lock("report").timeout(stub::LEASE / 2).await.is_err());
     assert_eq!(lines.starting("WARN"), ["WARN grants are paused"]);
 }

@@ -35,7 +35,7 @@ impl Epoch {
     /// The error for a grant, while grants must wait.
     pub(crate) fn pause(self) -> Option<StoreError> {
         let left = self.opens.since(Moment::now());
-        (!left.is_zero()).then_some(StoreError::Recovering(left))
+        (!left.is_zero()).then_some(StoreError::Paused(left))
     }
 
     /// The condition that the row of `fencelock_marker` is still this epoch's.

@@ -182,7 +182,7 @@ impl Reader<'_> {
             "mismatch" => number.try_into().map(State::Mismatch).map_err(|_| garbled()),
             "revoked" => Ok(State::Revoked),
             "gone" => Ok(State::Gone),
-            "paused" => Err(StoreError::Recovering(span.unwrap_or_default())),
+            "paused" => Err(StoreError::Paused(span.unwrap_or_default())),
             "unfit" => Err(self.verdict.unfit.clone().unwrap_or_else(garbled)),
             "full" => Err(full()),
             _ => Err(garbled()),

@@ -34,7 +34,7 @@ impl Client {
         match self.examine(node, Lane::Work).await {
             Ok(verdict) => {
                 findings.push(self.rights(node, verdict.may_publish).await?);
-                if let Err(pause @ StoreError::Recovering(_)) = verdict.admission() {
+                if let Err(pause @ StoreError::Paused(_)) = verdict.admission() {
                     findings.push(finding("recovery", pause.to_string(), None));
                 }
             }

@@ -37,7 +37,7 @@ impl Verdict {
         match &self.unfit {
             Some(error) => Err(error.clone()),
             None if pause.is_zero() => Ok(()),
-            None => Err(StoreError::Recovering(pause)),
+            None => Err(StoreError::Paused(pause)),
         }
     }
 }

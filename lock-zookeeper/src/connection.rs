@@ -72,7 +72,7 @@ impl Connection {
 
     pub(crate) fn check_pause(&self) -> Result<()> {
         match self.paused_until.get().map(|end| end.since(Moment::now())) {
-            Some(left) if !left.is_zero() => Err(StoreError::Recovering(left)),
+            Some(left) if !left.is_zero() => Err(StoreError::Paused(left)),
             _ => Ok(()),
         }
     }

@@ -169,8 +169,8 @@ impl Keeper {
     /// Decides whether a claim whose request failed tries again.
     pub(super) fn failed(&mut self, id: ClaimId, error: &StoreError) {
         let Some(record) = self.records.get_mut(&id) else { return };
-        // A store that is recovering does answer, and its pause has an end.
-        if matches!(error, StoreError::Recovering(_)) {
+        // A store that is paused does answer, and its pause has an end.
+        if matches!(error, StoreError::Paused(_)) {
             record.failing_since = None;
         }
         // After a lease of failures the store has dropped the claim by itself.
@@ -205,7 +205,7 @@ impl Keeper {
         results: &'a [Result<State, StoreError>],
     ) -> Option<&'a StoreError> {
         let mut errors = results.iter().filter_map(|result| result.as_ref().err());
-        let pause = errors.clone().find(|error| matches!(error, StoreError::Recovering(_)));
+        let pause = errors.clone().find(|error| matches!(error, StoreError::Paused(_)));
         let outage = errors.next().filter(|_| results.iter().all(Result::is_err));
         if outage.is_none() {
             self.last_answer = self.now;

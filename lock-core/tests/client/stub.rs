@@ -30,7 +30,7 @@ where
     }
 
     async fn connect(&self) -> Result<(), StoreError> {
-        Err(StoreError::Recovering(LEASE))
+        Err(StoreError::Paused(LEASE))
     }
 
     async fn apply(&self, ops: &[Op]) -> Vec<Result<State, StoreError>> {

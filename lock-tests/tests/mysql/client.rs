@@ -133,7 +133,7 @@ fn settled<T>(result: Result<T, StoreError>, takes_pause: bool) -> Option<Result
             eprintln!("unavailable: {cause}");
             None
         }
-        Err(StoreError::Recovering(_)) if !takes_pause => None,
+        Err(StoreError::Paused(_)) if !takes_pause => None,
         result => Some(result),
     }
 }
@@ -147,5 +147,5 @@ pub fn is_held(state: &Result<State, StoreError>) -> bool {
 }
 
 pub fn is_paused<T>(result: &Result<T, StoreError>) -> bool {
-    matches!(result, Err(StoreError::Recovering(_)))
+    matches!(result, Err(StoreError::Paused(_)))
 }

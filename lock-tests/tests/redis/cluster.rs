@@ -98,7 +98,7 @@ async fn flush_under_a_connected_client_starts_the_pause() {
     attempt().await.unwrap();
     setup.shard(setup.locate("lock:a").await.1).await.0.run("FLUSHALL").await;
     let answer = attempt().await;
-    assert!(matches!(answer, Err(StoreError::Recovering(_))), "{answer:?}");
+    assert!(matches!(answer, Err(StoreError::Paused(_))), "{answer:?}");
 }
 
 #[tokio::test]

@@ -59,7 +59,7 @@ async fn relaxed_client_grants_at_once_after_a_restart() {
     let old = cut_off_holder(server.port(), "a", relaxed).await;
     server.restart().await;
     let refused = try_once(&store(&server.url(), strict), "a").await;
-    assert!(matches!(refused, Err(StoreError::Recovering(_))), "{refused:?}");
+    assert!(matches!(refused, Err(StoreError::Paused(_))), "{refused:?}");
     let new = connect(&server.url(), relaxed).await.try_lock("a").await.unwrap().unwrap();
     assert!(old.guard.is_held() && new.token() > old.guard.token());
 }
@@ -74,7 +74,7 @@ async fn pause_renews_remembered_claims_and_grants_on_no_path() {
     setup.strike("restart").await;
 
     let after = store(&setup.server.url(), "max_lease=1h");
-    let paused = |answer: &Result<State, _>| matches!(answer, Err(StoreError::Recovering(_)));
+    let paused = |answer: &Result<State, _>| matches!(answer, Err(StoreError::Paused(_)));
     let renewed = after.renew(&[holder.clone(), waiter.clone()]).await;
     assert!(matches!(renewed[0], Ok(State::Held { .. })) && paused(&renewed[1]), "{renewed:?}");
     let newcomer = claim("b", Mode::Exclusive);
@@ -139,7 +139,7 @@ async fn promotion_is_noticed_on_a_connection_that_stayed_open() {
     primary.run(&format!("REPLICAOF 127.0.0.1 {}", replica.port())).await;
     primary.run("REPLICAOF NO ONE").await;
     let answer = try_once(&store, "b").await;
-    assert!(matches!(answer, Err(StoreError::Recovering(_))), "{answer:?}");
+    assert!(matches!(answer, Err(StoreError::Paused(_))), "{answer:?}");
 }
 
 #[tokio::test]

@@ -187,7 +187,7 @@ async fn a_client_that_sees_the_data_lost_waits_out_the_holders_unless_relaxed()
     relaxed.lock("other").await.unwrap().release().await.unwrap();
     let reached = || async { strict.inspect("job").await.ok() };
     eventually("the client has a new session", reached).await;
-    assert!(matches!(strict.connect().await, Err(StoreError::Recovering(_))));
+    assert!(matches!(strict.connect().await, Err(StoreError::Paused(_))));
     let _new = granted(waiter).await;
     assert!(!old.is_held());
 }
@@ -212,6 +212,6 @@ async fn lost_data_is_seen_though_the_new_sessions_first_connection_breaks() {
         let reached = || async { store.inspect("job").await.ok() };
         eventually("the client has a new session", reached).await;
         assert!(!proxy.awaits_reply());
-        assert!(matches!(store.connect().await, Err(StoreError::Recovering(_))), "{skip}");
+        assert!(matches!(store.connect().await, Err(StoreError::Paused(_))), "{skip}");
     }
 }
