@@ -28,7 +28,9 @@ impl Keeper {
                 && (is_first || self.lanes.may_mix(ready))
                 && let Some(name) = self.next_line(releases)
             {
-                self.released_last = releases == is_first;
+                if is_first {
+                    self.released_last = releases;
+                }
                 let before = ops.len();
                 self.take_ops(&name, &mut ops);
                 if ops.len() == before {
