@@ -1,5 +1,7 @@
 //! The CPU and memory that this process and a server's have used.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use fencelock::Config;
 use rustix::time::{ClockId, clock_gettime};
@@ -38,6 +40,17 @@ impl Process {
         let (container, _) = list.lines().find(has_port)?.split_once('=')?;
         let inspect = ["inspect", "--format", "{{.State.Pid}}", container];
         succeed(Command::new("docker").args(inspect)).await.ok()?.trim().parse().ok().map(Self)
+    }
+
+    /// Waits for the end of work that a run has left behind, such as InnoDB's purge of old rows.
+    pub(crate) async fn settle(self) {
+        for _ in 0..100 {
+            let before = self.cpu_seconds();
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            if self.cpu_seconds().zip(before).is_none_or(|(now, before)| now - before < 0.015) {
+                return;
+            }
+        }
     }
 
     /// Of all its threads, in the kernel too.

@@ -129,6 +129,9 @@ async fn time(
     server: Option<Process>,
     length: Duration,
 ) -> Result<Vec<(Figure, f64)>> {
+    if let Some(server) = server {
+        server.settle().await;
+    }
     let limit = 10 * length + Duration::from_secs(60);
     let run = async move { timeout(limit, workload.run(contender, &url, server, length)).await };
     tokio::spawn(run).await?.context("the run hangs")?
