@@ -77,7 +77,7 @@ pub(crate) fn insert(additions: &[Addition<'_>], stripe: u32, config: &Config) -
         format!("[{},{last},{}]", fields(new.claim), list(flags.map(u8::from)))
     });
     let source = format!(
-        "JSON_TABLE(_utf8mb4'[{}]', '$[*]' COLUMNS ({FIELDS}, \
+        "JSON_TABLE('[{}]', '$[*]' COLUMNS ({FIELDS}, \
            last BIGINT PATH '$[3]', granted INT PATH '$[4]', needs_view INT PATH '$[5]')) n",
         list(rows)
     );
@@ -109,10 +109,7 @@ pub(crate) fn insert_granted(
         return statement(Columns { place: "1", id: &id, name: &name, mode: &mode }, "");
     }
     let rows = additions.iter().map(|new| fmt::from_fn(|f| write!(f, "[{}]", fields(new.claim))));
-    statement(
-        LISTED,
-        &format!(", JSON_TABLE(_utf8mb4'[{}]', '$[*]' COLUMNS ({FIELDS})) n", list(rows)),
-    )
+    statement(LISTED, &format!(", JSON_TABLE('[{}]', '$[*]' COLUMNS ({FIELDS})) n", list(rows)))
 }
 
 /// The expressions that give a new claim.

@@ -28,6 +28,7 @@ pub(crate) fn settings(config: &Config) -> String {
     let patience = patience(config).as_secs();
     format!(
         "SET SESSION sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', autocommit = 1, \
+           character_set_connection = utf8mb4, \
            completion_type = 0, sql_safe_updates = 0, sql_big_selects = 1, sql_select_limit = {}, \
            wait_timeout = {patience}, net_write_timeout = {patience}, \
            innodb_lock_wait_timeout = 2, lock_wait_timeout = 2 \

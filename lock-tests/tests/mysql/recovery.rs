@@ -40,13 +40,17 @@ async fn dropped_tables_count_as_lost_data(db: Database) {
     }
 }
 
+async fn record_loss(db: &Database) {
+    let now = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))";
+    db.sql(&format!("UPDATE fencelock_marker SET since = {now}, after_loss = TRUE")).await;
+}
+
 async fn a_loss_that_another_client_records_stops_new_grants_and_no_told_holder(db: Database) {
     let client = db.client(PAUSE).await;
     let (first, _) = client.hold("n").await;
     let second = client.wait("n").await;
     assert!(is_held(&client.apply(&[Op::Withdraw(first), Op::Check(second.clone())]).await[1]));
-    let now = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))";
-    db.sql(&format!("UPDATE fencelock_marker SET since = {now}, after_loss = TRUE")).await;
+    record_loss(&db).await;
     assert!(is_paused(&client.ask(Op::Try(claim("free"))).await));
     assert!(is_held(&client.extend(&second).await));
 }
@@ -58,7 +62,7 @@ async fn a_store_that_has_gone_back_records_no_grant_behind_its_holder(db: Datab
     db.sql("CREATE TABLE earlier SELECT * FROM fencelock_claims").await;
     assert!(is_held(&client.apply(&[Op::Withdraw(first), Op::Check(second.clone())]).await[1]));
     db.sql("REPLACE fencelock_claims SELECT * FROM earlier").await;
-    db.sql("UPDATE fencelock_marker SET server = 'another'").await;
+    record_loss(&db).await;
     assert!(is_paused(&client.ask(Op::Try(claim("free"))).await));
     let state = client.extend(&second).await;
     assert!(matches!(state, Ok(State::Waiting { .. })), "{state:?}");
