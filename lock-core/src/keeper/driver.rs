@@ -88,9 +88,7 @@ async fn serve(
             }
             message = inbox.recv(), if open => {
                 // The callers that are about to speak get into the same batch.
-                if !keeper.lanes.is_quiet() {
-                    tokio::task::yield_now().await;
-                }
+                tokio::task::yield_now().await;
                 keeper.tick(Moment::now());
                 open = message.is_some();
                 let more = std::iter::from_fn(|| inbox.try_recv().ok()).take(MAX_BATCH * MAX_IN_FLIGHT);

@@ -13,7 +13,6 @@ const SMALLEST_HALF: usize = 64;
 pub(super) struct Lanes {
     batches: usize,
     ops: usize,
-    last_answered: usize,
 }
 
 impl Lanes {
@@ -34,16 +33,11 @@ impl Lanes {
         self.ops + ready < SMALLEST_HALF
     }
 
-    /// Whether the client seems to have one caller, who has at most a release and a claim.
-    pub(super) fn is_quiet(&self) -> bool {
-        self.batches == 0 && self.last_answered <= 2
-    }
-
     pub(super) fn sent(&mut self, ops: usize) {
         (self.batches, self.ops) = (self.batches + 1, self.ops + ops);
     }
 
     pub(super) fn answered(&mut self, ops: usize) {
-        (self.batches, self.ops, self.last_answered) = (self.batches - 1, self.ops - ops, ops);
+        (self.batches, self.ops) = (self.batches - 1, self.ops - ops);
     }
 }
