@@ -42,7 +42,10 @@ async fn main() {
         std::process::exit(0);
     });
     // A panic in any task, the library's included, must fail the test.
-    std::panic::set_hook(Box::new(|panic| Report::Failed(panic.to_string()).send()));
+    std::panic::set_hook(Box::new(|panic| {
+        eprintln!("a worker {panic}");
+        Report::Failed(panic.to_string()).send();
+    }));
 
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
