@@ -44,7 +44,7 @@ impl Sub<Duration> for Moment {
     type Output = Self;
 
     fn sub(self, span: Duration) -> Self {
-        Self(self.0.checked_sub(span).unwrap_or(self.0))
+        Self(self.0.checked_sub(span.min(FOREVER)).unwrap_or(self.0))
     }
 }
 

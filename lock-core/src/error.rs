@@ -96,7 +96,9 @@ impl StoreError {
     pub(crate) fn at(&self, store: &str) -> Error {
         let (store, cause) = (store.to_owned(), self.to_string());
         match self {
-            Self::Unavailable(_) | Self::Paused(_) => Error::Unavailable { store, cause },
+            Self::Unavailable(_) | Self::Paused(_) | Self::Overloaded(_) => {
+                Error::Unavailable { store, cause }
+            }
             Self::Denied(_) => Error::Denied { store, cause },
             Self::Unfit(_) => Error::Config(format!("{store}: {cause}")),
             Self::Full(_) => Error::Full { store, cause },

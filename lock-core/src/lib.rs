@@ -24,6 +24,7 @@ mod request;
 pub mod store;
 mod takeover;
 mod telemetry;
+mod time_limit;
 mod token;
 mod weak_map;
 

@@ -10,11 +10,12 @@ use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 
-use crate::keeper::driver::{self, REQUEST_TIMEOUT, within};
+use crate::keeper::driver;
 use crate::keeper::{BRIEF_RETRY, Message, back_off};
 use crate::recipes::Flight;
 use crate::store::{ClaimId, Moment, StoreError};
 use crate::telemetry::Health;
+use crate::time_limit::{REQUEST_TIMEOUT, within};
 use crate::weak_map::WeakMap;
 use crate::{Config, DistributedLock, Error, Owner, Request, Try};
 

@@ -48,7 +48,7 @@ impl Keeper {
                         grant.extend(deadline(sent, until))
                     }
                     // The two lanes overtake each other, so this is from before the grant.
-                    State::Waiting { .. } => {}
+                    State::Waiting { .. } | State::Polling { .. } => {}
                     State::Revoked => _ = grant.lose(Loss::Revoked),
                     _ => _ = grant.lose(Loss::Gone),
                 }
@@ -93,6 +93,10 @@ impl Keeper {
                 }
                 self.enqueue(id);
                 self.plan_recheck(id, recheck);
+            }
+            State::Polling { until, .. } => {
+                let recheck = Some(Duration::from_millis(5));
+                self.answer_caller(id, sent, State::Waiting { until, recheck });
             }
             State::Busy => {
                 record.sent = false;
@@ -177,7 +181,7 @@ impl Keeper {
         let hopeless = self.now.since(*record.failing_since.get_or_insert(self.now)) >= self.lease;
         let impatient = record.give_up.is_some_and(|at| at <= self.now);
         match &mut record.phase {
-            Phase::Asking(_) if !error.is_passing() => {
+            Phase::Asking(_) if !error.is_transient() => {
                 self.turn_away(id, Err(error.at(&self.store)))
             }
             Phase::Asking(_) | Phase::Waiting(..) if hopeless || impatient => {

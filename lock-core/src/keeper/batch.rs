@@ -86,7 +86,7 @@ impl Keeper {
                     Err(error) => {
                         self.failed(id, &error);
                         failed.push(id);
-                        passing = Some(error).filter(StoreError::is_passing);
+                        passing = Some(error).filter(StoreError::is_transient);
                     }
                 }
             }

@@ -12,21 +12,9 @@ use tokio::time::{sleep, timeout};
 use super::{Keeper, Message};
 use crate::DistributedLock;
 use crate::store::{Claim, MAX_BATCH, MAX_IN_FLIGHT, Moment, Op, State, StoreError};
-
-/// How long any request but a renewal may take.
-pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_millis(2500);
+use crate::time_limit::{REQUEST_TIMEOUT, within};
 
 const RENEWALS_IN_FLIGHT: usize = 2;
-
-/// No call hangs on a dead store.
-pub(crate) async fn within<T>(
-    limit: Duration,
-    call: impl Future<Output = T>,
-) -> Result<T, StoreError> {
-    timeout(limit, call)
-        .await
-        .map_err(|_| StoreError::Unavailable(format!("it did not answer within {limit:?}")))
-}
 
 /// Runs until the client is closed, or dropped with all its guards, and its claims are withdrawn.
 pub(crate) async fn run(store: Arc<dyn DistributedLock>, mut inbox: UnboundedReceiver<Message>) {

@@ -13,7 +13,11 @@ impl Keeper {
     pub(super) fn plan_renewal(&mut self, id: ClaimId, sent: Moment, state: Option<State>) {
         let soon = self.now + (self.lease / 40).min(Duration::from_millis(100));
         let at = match state {
-            Some(State::Held { until, .. } | State::Waiting { until, .. }) => {
+            Some(
+                State::Held { until, .. }
+                | State::Waiting { until, .. }
+                | State::Polling { until, .. },
+            ) => {
                 // Where a store confirms less than a lease, renewing sooner keeps more for an outage.
                 let confirmed = until.since(sent);
                 let spare = confirmed.saturating_sub(self.lease * 2 / 3);

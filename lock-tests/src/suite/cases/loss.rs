@@ -129,7 +129,7 @@ pub async fn expired_waiter_joins_at_the_end(case: &Case) {
     let claim = claim("x");
     assert!(matches!(
         store.apply(&[Op::Join(claim.clone())]).await[..],
-        [Ok(State::Waiting { .. })]
+        [Ok(State::Waiting { .. } | State::Polling { .. })]
     ));
     let behind = b.wait_for("x").await;
     guard.release().await.unwrap();
@@ -138,7 +138,7 @@ pub async fn expired_waiter_joins_at_the_end(case: &Case) {
     assert_eq!(store.renew(std::slice::from_ref(&claim)).await, [Ok(State::Gone)]);
     assert!(matches!(
         store.apply(&[Op::Join(claim.clone())]).await[..],
-        [Ok(State::Waiting { .. })]
+        [Ok(State::Waiting { .. } | State::Polling { .. })]
     ));
     assert!(a.inspect("x").await.unwrap().waiters[0].token > Some(guard.token()));
     assert_eq!(store.apply(&[Op::Withdraw(claim)]).await, [Ok(State::Withdrawn)]);
