@@ -95,3 +95,17 @@ async fn delay_applies_both_ways_at_the_new_target() {
     assert_eq!(link(&proxy, &listener).await.ask(PATIENCE).await, Ok(2));
     assert!(start.elapsed() >= 2 * A_WHILE);
 }
+
+#[tokio::test]
+async fn delay_does_not_limit_throughput() {
+    // At one read of 64 KiB for each delay, this would take longer than the test waits.
+    const SIZE: usize = 8 << 20;
+    let (proxy, listener) = proxy().await;
+    proxy.delay(Duration::from_secs(1));
+    let Link { mut client, mut server } = link(&proxy, &listener).await;
+    let (sent, mut received) = (vec![7; SIZE], vec![0; SIZE]);
+    let both =
+        async { tokio::try_join!(client.write_all(&sent), server.read_exact(&mut received)) };
+    timeout(PATIENCE, both).await.unwrap().unwrap();
+    assert!(sent == received);
+}

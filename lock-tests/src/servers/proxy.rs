@@ -9,10 +9,14 @@ use std::time::Duration;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinHandle, JoinSet};
+use tokio::time::{Instant, sleep_until};
 
 use super::free_port;
+
+/// How many reads one direction of a connection holds before the sender has to wait.
+const PIECES_IN_TRANSIT: usize = 4096;
 
 /// How a connection breaks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -89,7 +93,7 @@ impl Proxy {
         self.break_connections(Break::Reset);
     }
 
-    /// Delays each piece of traffic, in either direction, until [`Self::heal`].
+    /// Delays traffic by this much in each direction, as a long link does, until [`Self::heal`].
     pub fn delay(&self, delay: Duration) {
         self.state.rules.send_modify(|rules| rules.delay = delay);
     }
@@ -166,22 +170,41 @@ impl State {
         mut to: WriteHalf<'_>,
         replies: bool,
     ) -> Option<Break> {
-        let mut rules = self.rules.subscribe();
-        let mut buffer = vec![0; 64 * 1024];
-        loop {
-            let length = from.read(&mut buffer).await.unwrap_or(0);
-            let delay = rules.borrow().delay;
-            if !delay.is_zero() {
-                tokio::time::sleep(delay).await;
+        // Reading goes on while earlier pieces are delayed, so a delay does not limit throughput.
+        let (sent, mut in_transit) = mpsc::channel(PIECES_IN_TRANSIT);
+        let read = async {
+            let mut buffer = vec![0; 64 * 1024];
+            loop {
+                let length = from.read(&mut buffer).await.unwrap_or(0);
+                let delay = self.rules.borrow().delay;
+                let due = (!delay.is_zero()).then(|| Instant::now() + delay);
+                let _ = sent.send((due, buffer[..length].to_vec())).await;
+                if length == 0 {
+                    return pending().await;
+                }
             }
-            rules.wait_for(|rules| !rules.hang).await.ok()?;
-            if length == 0 {
-                return None;
+        };
+        let deliver = async {
+            let mut rules = self.rules.subscribe();
+            loop {
+                let (due, piece) = in_transit.recv().await?;
+                if let Some(due) = due {
+                    sleep_until(due).await;
+                }
+                rules.wait_for(|rules| !rules.hang).await.ok()?;
+                if piece.is_empty() {
+                    return None;
+                }
+                if replies && let Some(broken) = self.count_reply() {
+                    return Some(broken);
+                }
+                to.write_all(&piece).await.ok()?;
             }
-            if replies && let Some(broken) = self.count_reply() {
-                return Some(broken);
-            }
-            to.write_all(&buffer[..length]).await.ok()?;
+        };
+        tokio::select! {
+            biased;
+            never = read => never,
+            broken = deliver => broken,
         }
     }
 
