@@ -1,14 +1,17 @@
 //! Client processes, as a test sees them. The program itself is `src/bin/worker`.
 
+use std::fmt;
 use std::io::Write;
-use std::process::Stdio;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{ExitStatus, Stdio};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio::process::{Child, Command};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::sync::mpsc::UnboundedSender;
 
 /// The name that the jobs with one lock take.
@@ -78,6 +81,33 @@ pub enum Report {
     Failed(String),
     /// It has no claim and will make none, but stays connected.
     Done,
+    /// Its process ended, and the test had not killed it. [`Worker`] adds this as the last report.
+    Ended(Ending),
+}
+
+/// How a worker's process ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ending {
+    /// The program and its arguments.
+    pub command: String,
+    /// The wait status, for [`Self::status`].
+    raw_status: i32,
+    /// All that it wrote to standard error.
+    pub errors: String,
+}
+
+impl Ending {
+    /// Its exit code, or the signal that ended it.
+    pub fn status(&self) -> ExitStatus {
+        ExitStatus::from_raw(self.raw_status)
+    }
+}
+
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { command, errors, .. } = self;
+        write!(f, "{command} ended with {}. Its standard error:\n{errors}", self.status())
+    }
 }
 
 impl Report {
@@ -88,33 +118,49 @@ impl Report {
     }
 }
 
-/// A running worker, which is killed on drop.
-pub struct Worker(Child);
+/// A running worker, which is killed on drop, or when the thread that started it ends.
+pub struct Worker {
+    /// Empty once the test has killed it.
+    child: Arc<Mutex<Option<Child>>>,
+    input: ChildStdin,
+}
 
 impl Worker {
     /// Starts `command`, and passes its reports on until it ends.
     pub fn spawn(command: &mut Command, reports: UnboundedSender<Report>) -> Self {
-        let command = command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
-        let mut child = command.spawn().expect("the worker starts");
-        let mut lines = BufReader::new(child.stdout.take().expect("a pipe")).lines();
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = command.kill_on_drop(true).spawn().expect("the worker starts");
+        let input = child.stdin.take().expect("a pipe");
+        let output = child.stdout.take().expect("a pipe");
+        let errors = child.stderr.take().expect("a pipe");
+        let child = Arc::new(Mutex::new(Some(child)));
+        let (command, watched) = (format!("{:?}", command.as_std()), Arc::downgrade(&child));
         tokio::spawn(async move {
-            while let Ok(Some(line)) = lines.next_line().await {
-                let report = serde_json::from_str(&line).unwrap_or(Report::Failed(line));
-                let _ = reports.send(report);
+            let ((), errors) = tokio::join!(forward(output, &reports), collect(errors));
+            if let Some(status) = exit_status(&watched).await {
+                let ending = Ending { command, raw_status: status.into_raw(), errors };
+                // The test may fail in some other way before it reads the report.
+                eprintln!("{ending}");
+                let _ = reports.send(Report::Ended(ending));
             }
         });
-        Self(child)
+        Self { child, input }
     }
 
     /// Gives the worker its cue: to begin, or to finish, as its job has it.
     pub async fn cue(&mut self) {
-        let input = self.0.stdin.as_mut().expect("a pipe");
-        input.write_all(b"\n").await.expect("a worker that is alive");
+        // The write fails only if the worker has ended, which `Report::Ended` explains better.
+        let _ = self.input.write_all(b"\n").await;
     }
 
     /// Sends SIGKILL, and waits for the end.
     pub async fn kill(&mut self) {
-        self.0.kill().await.expect("a worker to kill");
+        // A worker that has ended by itself stays in place, so that its end is reported.
+        let is_running = |child: &mut Child| matches!(child.try_wait(), Ok(None));
+        let running = self.child.lock().unwrap().take_if(is_running);
+        if let Some(mut child) = running {
+            child.kill().await.expect("a signal to a child");
+        }
     }
 
     /// Sends SIGSTOP.
@@ -128,7 +174,33 @@ impl Worker {
     }
 
     fn signal(&self, signal: Signal) {
-        let pid = self.0.id().and_then(|id| Pid::from_raw(id as i32)).expect("a live worker");
-        kill_process(pid, signal).expect("a signal to a child");
+        let child = self.child.lock().unwrap();
+        if let Some(pid) = child.as_ref().and_then(|child| Pid::from_raw(child.id()? as i32)) {
+            kill_process(pid, signal).expect("a signal to a child");
+        }
+    }
+}
+
+async fn forward(output: ChildStdout, reports: &UnboundedSender<Report>) {
+    let mut lines = BufReader::new(output).lines();
+    while let Ok(Some(line)) = lines.next_line().await {
+        let _ = reports.send(serde_json::from_str(&line).unwrap_or(Report::Failed(line)));
+    }
+}
+
+async fn collect(mut errors: ChildStderr) -> String {
+    let mut bytes = Vec::new();
+    let _ = errors.read_to_end(&mut bytes).await;
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+/// Waits for a worker whose output has ended. It gives `None` if the test killed or dropped it.
+async fn exit_status(child: &Weak<Mutex<Option<Child>>>) -> Option<ExitStatus> {
+    loop {
+        let status = child.upgrade()?.lock().unwrap().as_mut()?.try_wait().expect("a child");
+        if status.is_some() {
+            return status;
+        }
+        tokio::time::sleep(Duration::from_millis(1)).await;
     }
 }

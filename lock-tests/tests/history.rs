@@ -10,7 +10,7 @@ fn setting<T: std::str::FromStr<Err: std::fmt::Debug>>(name: &str) -> Option<T> 
 
 fn plan(lock: Lock) -> Plan {
     Plan {
-        worker: env!("CARGO_BIN_EXE_worker").into(),
+        programs: vec![env!("CARGO_BIN_EXE_worker").into()],
         lock,
         lease: LEASE,
         only: None,
@@ -54,6 +54,16 @@ mod redis {
     #[tokio::test]
     async fn single_server_keeps_its_promises() {
         keeps_its_promises(single().await).await;
+    }
+
+    #[tokio::test]
+    async fn dead_worker_is_reported_with_its_status_and_its_errors() {
+        // The shell finds no script with the name of the workers' job, and says so.
+        let plan = Plan { programs: vec!["sh".into()], ..plan(Lock::Strict) };
+        let violations = plan.run(&single().await).await.violations();
+        let Violation::Died(ending) = &violations[0] else { panic!("{violations:?}") };
+        assert!(ending.status().code().is_some_and(|code| code != 0), "{ending}");
+        assert!(ending.errors.contains("contend"), "{ending}");
     }
 
     /// A second holder shows only if the server is back while the first still trusts its lock. The

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::{History, Party, WORKERS};
-use crate::worker::{Access, Grant};
+use crate::worker::{Access, Ending, Grant};
 
 /// A grant, and the last time at which its guard said that it was held.
 ///
@@ -24,6 +24,8 @@ pub enum Violation {
     Stalled(Duration, Vec<Party>),
     /// A worker met an error that no fault explains.
     Failed(String),
+    /// A worker ended although no fault had killed it.
+    Died(Ending),
     /// So many workers still waited for a lock, long after all had been told to finish.
     Unfinished(usize),
     /// The store kept so many keys, nodes or rows when nobody had a claim.
@@ -33,7 +35,7 @@ pub enum Violation {
 impl History {
     /// Every promise that this history breaks.
     pub fn violations(&self) -> Vec<Violation> {
-        let mut found = Vec::new();
+        let mut found: Vec<_> = self.deaths.iter().cloned().map(Violation::Died).collect();
         for spans in self.spans().values() {
             let overlaps = crowds(spans).filter(|crowd| !may_share(crowd));
             found.extend(

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 pub use self::check::Violation;
 pub use self::run::{Lock, Plan};
-use crate::worker::{Grant, Report};
+use crate::worker::{Ending, Grant, Report};
 
 /// The names that workers hold briefly and often: three mutexes, a read-write lock, a semaphore.
 pub const BRISK: [&str; 5] = ["a", "b", "c", "pages", "pool"];
@@ -37,6 +37,8 @@ pub struct History {
     lost: usize,
     faults: Vec<Fault>,
     failures: Vec<String>,
+    /// The workers that ended although no fault had killed them.
+    deaths: Vec<Ending>,
     done: usize,
     left_over: usize,
 }
@@ -73,6 +75,7 @@ impl History {
             Report::Lost => self.lost += 1,
             Report::Failed(error) => self.failures.push(error),
             Report::Done => self.done += 1,
+            Report::Ended(ending) => self.deaths.push(ending),
             _ => {}
         }
     }

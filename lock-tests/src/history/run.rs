@@ -27,8 +27,8 @@ pub enum Lock {
 /// What a run does.
 #[derive(Clone, Debug)]
 pub struct Plan {
-    /// The worker program.
-    pub worker: PathBuf,
+    /// The worker programs. If there are several, the workers take them in turn.
+    pub programs: Vec<PathBuf>,
     /// What the workers lock with.
     pub lock: Lock,
     /// The lease, to which long holds and stops are scaled.
@@ -62,7 +62,8 @@ struct Run<'a> {
 }
 
 impl Plan {
-    /// Runs on `setup`, which nothing else may use meanwhile. It ends early if grants stall.
+    /// Runs on `setup`, which nothing else may use meanwhile. It ends early if grants stall or a
+    /// worker dies.
     pub async fn run(&self, setup: &dyn Setup) -> History {
         let mut url = isolated(&setup.url(), self.lease);
         if let Lock::Relaxed = self.lock {
@@ -101,7 +102,7 @@ impl Plan {
 impl Run<'_> {
     fn spawn(&mut self, number: usize) -> Worker {
         let job = if let Lock::Bare = self.plan.lock { "contend-bare" } else { "contend" };
-        let mut command = Command::new(&self.plan.worker);
+        let mut command = Command::new(&self.plan.programs[number % self.plan.programs.len()]);
         command.args([job, &self.url, &number.to_string(), &self.rng.u64(..).to_string()]);
         Worker::spawn(&mut command, self.reports.clone())
     }
@@ -185,7 +186,12 @@ impl Run<'_> {
         }
     }
 
+    /// Returns false if the history never gets there, and at once if a worker has died.
     async fn until(&self, reached: impl Fn(&History) -> bool) -> bool {
-        poll(|| async { reached(&self.history.lock().unwrap()).then_some(()) }).await.is_some()
+        let probe = || async {
+            let history = self.history.lock().unwrap();
+            if history.deaths.is_empty() { reached(&history).then_some(true) } else { Some(false) }
+        };
+        poll(probe).await.unwrap_or(false)
     }
 }

@@ -35,6 +35,7 @@ impl History {
                 return self.show_fault_before(f, *struck);
             }
             Violation::Failed(error) => (format!("a worker failed: {error}"), vec![]),
+            Violation::Died(ending) => (format!("a worker died: {ending}"), vec![]),
             Violation::Unfinished(workers) => (format!("{workers} workers never finished"), vec![]),
             Violation::LeftOver(count) => (format!("{count} entries stay in the store"), vec![]),
         };

@@ -40,9 +40,11 @@ impl Fleet {
             let report = self.reports.recv().await.expect("a worker is alive");
             assert!(!matches!(report, Report::Failed(_)), "{report:?}");
             self.log.push(report.clone());
+            let has_ended = matches!(report, Report::Ended(_));
             if let Some(value) = pick(report) {
                 return value;
             }
+            assert!(!has_ended, "a worker ended unasked");
         }
     }
 
