@@ -2,6 +2,7 @@
 #![cfg(target_os = "linux")]
 #![cfg(test)]
 
+mod crowd;
 mod flock;
 mod inspect;
 mod loss;

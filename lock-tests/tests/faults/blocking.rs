@@ -6,7 +6,7 @@ use fencelock::{Error, Run, blocking};
 use lock_tests::servers::Setup;
 use lock_tests::worker::JOB;
 
-use crate::stage::{LONG_LEASE, Stage};
+use crate::stage::{LONG_LEASE, Stage, on_a_thread};
 
 pub async fn blocking_client_holds_while_its_thread_sleeps_and_leaves_nothing(setup: &dyn Setup) {
     let stage = Stage::new(setup, LONG_LEASE).await;
@@ -31,14 +31,4 @@ pub async fn blocking_client_holds_while_its_thread_sleeps_and_leaves_nothing(se
         assert!(matches!(run().unwrap(), Run::Skipped { .. }));
     })
     .await;
-}
-
-/// A thread that knows of no runtime, unlike those of `spawn_blocking`.
-async fn on_a_thread(work: impl FnOnce() + Send + 'static) {
-    let (done, is_done) = tokio::sync::oneshot::channel();
-    std::thread::spawn(move || {
-        work();
-        done.send(())
-    });
-    is_done.await.expect("the thread does not panic");
 }

@@ -2,10 +2,13 @@
 #![cfg(feature = "servers")]
 
 mod blocking;
+mod ending;
 mod fleet;
 mod network;
 mod process;
 mod recipes;
+mod runtime;
+mod slow;
 mod stage;
 
 macro_rules! on_each_server {
@@ -43,6 +46,18 @@ macro_rules! on_each_server {
 
 on_each_server! {
     blocking::blocking_client_holds_while_its_thread_sleeps_and_leaves_nothing,
+    runtime::lock_is_kept_on_a_blocked_single_threaded_runtime,
+    runtime::lock_is_kept_while_one_of_two_workers_is_blocked,
+    runtime::lock_is_kept_beside_500_busy_tasks,
+    runtime::client_works_on_an_executor_that_is_not_tokio,
+    runtime::client_outlives_the_runtime_that_made_it,
+    ending::lock_is_free_once_main_has_returned,
+    ending::lock_is_free_once_main_has_panicked,
+    ending::process_exit_leaves_a_live_guard_alone,
+    ending::forked_child_inherits_no_lock_and_can_connect_anew,
+    slow::slow_link_connects_and_takes_and_keeps_a_lock,
+    slow::load_of_held_locks_is_kept_over_a_slow_link,
+    slow::cancelled_inspections_of_a_stalled_store_open_few_connections,
     process::eight_processes_lose_no_update,
     process::killed_holder_frees_its_lock_with_its_lease,
     process::holder_stopped_past_its_lease_wakes_to_a_lost_lock,

@@ -9,9 +9,19 @@ use lock_tests::worker::JOB;
 /// Long enough that a busy machine's delays are small beside a third of it.
 pub const LONG_LEASE: Duration = Duration::from_secs(6);
 
+/// The lease of a client that sets none.
+pub const DEFAULT_LEASE: Duration = Duration::from_secs(10);
+
 /// Fails a case that hangs.
 pub async fn in_time(case: impl Future<Output = ()>) {
     tokio::time::timeout(3 * PATIENCE, case).await.expect("the case ends");
+}
+
+/// Runs `work` on a thread that knows of no runtime, unlike those of `spawn_blocking`.
+pub async fn on_a_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    let (done, is_done) = tokio::sync::oneshot::channel();
+    std::thread::spawn(move || done.send(work()).is_ok());
+    is_done.await.expect("the thread does not panic")
 }
 
 pub struct Stage<'a> {

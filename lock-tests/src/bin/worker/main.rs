@@ -5,6 +5,8 @@
 mod bare;
 mod contend;
 mod count;
+mod end;
+mod fork;
 mod hold;
 mod recipes;
 mod take;
@@ -32,11 +34,14 @@ async fn await_cue() {
     }
 }
 
-#[tokio::main(worker_threads = 2)]
-async fn main() {
-    // A stopped process cannot see its input end.
+/// A process that is stopped, or that hangs, cannot see its input end.
+fn die_with_parent() {
     #[cfg(target_os = "linux")]
     rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL)).unwrap();
+}
+
+fn main() {
+    die_with_parent();
     std::thread::spawn(|| {
         std::io::stdin().lines().for_each(|_| CUED.store(true, SeqCst));
         std::process::exit(0);
@@ -52,11 +57,19 @@ async fn main() {
     let [job, url, number, rest @ ..] = arguments.as_slice() else {
         panic!("usage: worker JOB URL NUMBER [ARGUMENT]...")
     };
-    let worker: usize = number.parse().unwrap();
+    match (*job, rest) {
+        ("end", [how]) => end::end_while_holding(url, how),
+        ("fork", []) => fork::fork_while_holding(url),
+        _ => work_and_stay(job, url, number.parse().unwrap(), rest),
+    }
+}
+
+#[tokio::main(worker_threads = 2)]
+async fn work_and_stay(job: &str, url: &str, worker: usize, rest: &[&str]) {
     // The client outlives the job, so that what it leaves behind is not hidden by its end.
     let locks = &fencelock::connect_lazy(url).unwrap();
     let mix = Task::mix(locks.config().lease());
-    match (*job, rest) {
+    match (job, rest) {
         ("hold", []) => hold::hold(locks, worker).await,
         ("count", [file, times]) => count::count(Some(locks), file, times.parse().unwrap()).await,
         ("count-unlocked", [file, times]) => count::count(None, file, times.parse().unwrap()).await,
