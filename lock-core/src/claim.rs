@@ -36,7 +36,8 @@ pub struct ClaimId(pub u128);
 impl ClaimId {
     /// An id that nobody else draws.
     pub fn random() -> Self {
-        Self(uuid::Uuid::new_v4().as_u128())
+        // An application can make `uuid` use a generator whose state a forked child inherits.
+        Self(uuid::Uuid::new_v4().as_u128() ^ (u128::from(std::process::id()) << 96))
     }
 }
 

@@ -1,8 +1,7 @@
 //! What can go wrong.
 
+use std::any::Any;
 use std::time::Duration;
-
-use crate::store::StoreError;
 
 /// Why a call failed. No variant shows a password.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -32,9 +31,22 @@ pub enum Error {
         /// How it was lost.
         cause: Loss,
     },
-    /// The client was closed, or the runtime that it ran on has ended.
+    /// The client was closed.
     #[error("the lock client is closed")]
     Closed,
+    /// The client was made before a `fork`, and this is the child.
+    #[error("the lock client belongs to the parent process; connect again after a fork")]
+    Forked,
+    /// fencelock or its backend has a bug.
+    ///
+    /// If the panic was in the work on claims, all of the client's locks are lost and it is closed.
+    #[error("the lock client of {store} panicked: {message}")]
+    Panicked {
+        /// The store's address.
+        store: String,
+        /// The panic's message.
+        message: String,
+    },
     /// A URL, an option or a setting of the store is wrong.
     #[error("bad configuration: {0}")]
     Config(String),
@@ -67,6 +79,14 @@ pub enum Error {
     },
 }
 
+impl Error {
+    pub(crate) fn panicked(store: String, panic: &(dyn Any + Send)) -> Self {
+        let literal = || panic.downcast_ref::<&str>().map(|&message| message.to_owned());
+        let message = panic.downcast_ref::<String>().cloned().or_else(literal).unwrap_or_default();
+        Self::Panicked { store, message }
+    }
+}
+
 /// How a lock was lost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -83,15 +103,50 @@ pub enum Loss {
     /// It was held for as long as `max_hold` allows.
     #[error("it reached its max_hold")]
     MaxHold,
-    /// The client was closed, or the runtime that it ran on has ended.
+    /// The client was closed.
     #[error("its client was closed")]
     Closed,
+    /// The guard was inherited through a `fork`. The parent process still has the lock.
+    #[error("it belongs to the parent process")]
+    Forked,
+    /// The client ended with [`Error::Panicked`].
+    #[error("its client panicked")]
+    Panicked,
     /// Its guard was released or dropped.
     #[error("it was released")]
     Released,
 }
 
+/// Why the store gave no answer. The text names the cause and the fix, and never a secret.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum StoreError {
+    /// The request may or may not have taken effect. It is worth repeating.
+    #[error("{0}")]
+    Unavailable(String),
+    /// The store may have lost a grant, so it makes none for this much longer.
+    #[error("it may have lost data in a restart or failover, so it grants nothing for another {:.1} s", .0.as_secs_f64())]
+    Paused(Duration),
+    /// The server is up, but takes no more connections. The client waits for one to become free.
+    #[error("{0}")]
+    Overloaded(String),
+    /// The password is wrong, or a right is missing.
+    #[error("{0}")]
+    Denied(String),
+    /// The store's settings, or the client's, rule out safe locks.
+    #[error("{0}")]
+    Unfit(String),
+    /// The store has no room for another claim.
+    #[error("{0}")]
+    Full(String),
+}
+
 impl StoreError {
+    /// Whether the same request is likely to work soon.
+    pub(crate) fn is_transient(&self) -> bool {
+        matches!(self, Self::Unavailable(_) | Self::Paused(_) | Self::Overloaded(_))
+    }
+
     /// The error for users, given the store's address.
     pub(crate) fn at(&self, store: &str) -> Error {
         let (store, cause) = (store.to_owned(), self.to_string());

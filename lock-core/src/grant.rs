@@ -6,8 +6,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::task::Poll;
 
 use tokio::sync::Notify;
-use tokio::time::timeout_at;
 
+use crate::runtime::Runtime;
 use crate::store::{Claim, Moment};
 use crate::{Error, Loss, Token, telemetry};
 
@@ -17,12 +17,13 @@ pub(crate) struct Grant {
     pub claim: Claim,
     pub token: Token,
     since: Moment,
-    trust: Mutex<Trust>,
+    validity: Mutex<Validity>,
     changed: Notify,
+    runtime: Runtime,
 }
 
 #[derive(Debug)]
-struct Trust {
+struct Validity {
     deadline: Moment,
     /// The end of `max_hold`, which no renewal moves.
     limit: Option<Moment>,
@@ -30,30 +31,36 @@ struct Trust {
 }
 
 impl Grant {
-    pub(crate) fn new(claim: Claim, token: Token, now: Moment, deadline: Moment) -> Self {
+    pub(crate) fn new(
+        claim: Claim,
+        token: Token,
+        now: Moment,
+        deadline: Moment,
+        runtime: Runtime,
+    ) -> Self {
         telemetry::granted();
-        let trust = Mutex::new(Trust { deadline, limit: None, loss: None });
-        Self { claim, token, since: now, trust, changed: Notify::new() }
+        let validity = Mutex::new(Validity { deadline, limit: None, loss: None });
+        Self { claim, token, since: now, validity, changed: Notify::new(), runtime }
     }
 
     /// Why it can no longer be trusted, if so.
     pub(crate) fn loss(&self) -> Option<Loss> {
-        self.trust().loss
+        if self.runtime.is_inherited() { Some(Loss::Forked) } else { self.validity().loss }
     }
 
-    /// Nobody else is granted the claim's place before this.
+    /// The store grants no conflicting claim before this.
     pub(crate) fn deadline(&self) -> Moment {
-        self.trust().deadline
+        if self.runtime.is_inherited() { self.since } else { self.validity().deadline }
     }
 
     /// When the claim is to be withdrawn even if its guard lives on.
-    pub(crate) fn end(&self) -> Option<Moment> {
-        let trust = self.trust();
-        match trust.loss {
-            None => trust.limit,
+    pub(crate) fn withdraw_at(&self) -> Option<Moment> {
+        let validity = self.validity();
+        match validity.loss {
+            None => validity.limit,
             // Its guard's own withdrawal is on the way, and wants the store's answer.
             Some(Loss::Released) => None,
-            Some(_) => Some(trust.deadline),
+            Some(_) => Some(validity.deadline),
         }
     }
 
@@ -63,35 +70,39 @@ impl Grant {
 
     /// Moves the deadline on, unless the grant is lost.
     pub(crate) fn extend(&self, deadline: Moment) {
-        let mut trust = self.trust();
-        if trust.loss.is_none() {
-            trust.deadline =
-                trust.deadline.max(trust.limit.map_or(deadline, |limit| limit.min(deadline)));
+        let mut validity = self.validity();
+        if validity.loss.is_none() {
+            validity.deadline =
+                validity.deadline.max(validity.limit.map_or(deadline, |limit| limit.min(deadline)));
         }
     }
 
     /// Keeps the deadline from passing `limit`.
-    pub(crate) fn limit(&self, limit: Moment) {
-        let mut trust = self.trust();
-        trust.limit = Some(trust.limit.map_or(limit, |earlier| earlier.min(limit)));
-        trust.deadline = trust.deadline.min(limit);
-        drop(trust);
+    pub(crate) fn set_max_hold(&self, limit: Moment) {
+        let mut validity = self.validity();
+        validity.limit = Some(validity.limit.map_or(limit, |earlier| earlier.min(limit)));
+        validity.deadline = validity.deadline.min(limit);
+        drop(validity);
         self.changed.notify_waiters();
     }
 
     /// Ends the grant, and returns the first cause that ended it.
     pub(crate) fn lose(&self, cause: Loss) -> Loss {
-        let mut trust = self.lock();
-        if let Some(first) = trust.loss.filter(|&first| first != Loss::Revoked) {
+        // A forked child must not take the mutex, which another of its parent's threads may have held.
+        if self.runtime.is_inherited() {
+            return Loss::Forked;
+        }
+        let mut validity = self.lock();
+        if let Some(first) = validity.loss.filter(|&first| first != Loss::Revoked) {
             return first;
         }
-        let now = trust.expire();
+        let now = validity.expire();
         // A revoked claim stays in the store until its deadline, so that its work can wind down.
         if cause != Loss::Revoked {
-            trust.deadline = trust.deadline.min(now);
+            validity.deadline = validity.deadline.min(now);
         }
-        let first = *trust.loss.get_or_insert(cause);
-        drop(trust);
+        let first = *validity.loss.get_or_insert(cause);
+        drop(validity);
         self.changed.notify_waiters();
         first
     }
@@ -103,7 +114,7 @@ impl Grant {
             if let Some(cause) = self.loss() {
                 return self.error(cause);
             }
-            let mut timer = pin!(timeout_at(self.deadline().instant(), changed));
+            let mut timer = pin!(self.runtime.timeout_at(self.deadline(), changed));
             // A timer is late after a suspend or a blocked thread, so every poll reads the clock.
             poll_fn(|task| match self.loss() {
                 Some(_) => Poll::Ready(()),
@@ -113,26 +124,28 @@ impl Grant {
         }
     }
 
-    /// Tells the logs and metrics how the grant ended. The keeper calls it once, as it lets go.
-    pub(crate) fn report(&self, now: Moment) {
-        let cause = self.lose(Loss::Closed);
+    /// Ends the grant if nothing else has, and tells the logs and metrics. The keeper calls it once.
+    pub(crate) fn end_and_report(&self, cause: Loss, now: Moment) {
+        let cause = self.lose(cause);
         telemetry::ended(&self.claim.name, self.token, cause, now.since(self.since));
     }
 
-    /// The trust as it is now.
-    fn trust(&self) -> MutexGuard<'_, Trust> {
-        let mut trust = self.lock();
-        trust.expire();
-        trust
+    /// The validity, brought up to date with the clock.
+    fn validity(&self) -> MutexGuard<'_, Validity> {
+        let mut validity = self.lock();
+        validity.expire();
+        validity
     }
 
-    fn lock(&self) -> MutexGuard<'_, Trust> {
-        self.trust.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self) -> MutexGuard<'_, Validity> {
+        self.validity.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Trust {
-    /// Reads the clock. That is done under the mutex, so no renewal revives what a reader saw expire.
+impl Validity {
+    /// Marks the grant lost if its deadline has passed, and returns the time.
+    ///
+    /// The clock is read under the mutex, so no renewal can revive a grant that a reader saw expire.
     fn expire(&mut self) -> Moment {
         let now = Moment::now();
         if self.loss.is_none() && now >= self.deadline {

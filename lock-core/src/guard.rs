@@ -4,15 +4,15 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use crate::handle::Handle;
-use crate::plan::PerName;
+use crate::claim_handle::ClaimHandle;
+use crate::held::PerName;
 use crate::{Error, Held, Token};
 
 /// A lock that is held, and renewed, until this is released or dropped.
 ///
 /// It has the methods of [`Held`]: `token`, `is_held`, `valid_until` and `lost`. Dropping it never
-/// blocks and needs no runtime. The release then happens in the background, so a program that is
-/// about to exit should await [`release`](Self::release) or [`Locks::close`](crate::Locks::close).
+/// blocks and needs no runtime. The release then happens in the background, and a program that
+/// is exiting waits up to 2.5 s for it. Await [`release`](Self::release) to learn how it went.
 ///
 /// ```
 /// # lock_core::doctest(async |locks| {
@@ -26,11 +26,11 @@ use crate::{Error, Held, Token};
 pub struct Guard {
     held: Held,
     /// In the order of their names. The guards of one [`Owner`](crate::Owner) share them.
-    handles: PerName<Arc<Handle>>,
+    handles: PerName<Arc<ClaimHandle>>,
 }
 
 impl Guard {
-    pub(crate) fn new(token: Token, handles: PerName<Arc<Handle>>) -> Self {
+    pub(crate) fn new(token: Token, handles: PerName<Arc<ClaimHandle>>) -> Self {
         let grants = handles.iter().map(|handle| handle.grant.clone()).collect();
         Self { held: Held { token, grants }, handles }
     }
@@ -50,8 +50,12 @@ impl Guard {
     /// If the future is dropped, the lock is still released.
     pub async fn release(self) -> Result<(), Error> {
         let mut result = self.held.check();
-        let releases: PerName<_> =
-            self.handles.into_iter().filter_map(Arc::into_inner).map(Handle::release).collect();
+        let releases: PerName<_> = self
+            .handles
+            .into_iter()
+            .filter_map(Arc::into_inner)
+            .map(ClaimHandle::release)
+            .collect();
         for release in releases {
             result = result.and(release.await);
         }

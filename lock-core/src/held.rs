@@ -7,9 +7,11 @@ use std::time::Instant;
 use futures_util::future::select_all;
 
 use crate::grant::Grant;
-use crate::plan::PerName;
 use crate::store::Moment;
 use crate::{Error, Token};
+
+/// One item for each name of a request, which nearly always has one name.
+pub(crate) type PerName<T> = smallvec::SmallVec<[T; 1]>;
 
 /// A cloneable view of a [`Guard`](crate::Guard), for the tasks that work under it.
 ///

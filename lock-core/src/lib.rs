@@ -4,23 +4,27 @@
 //! implements [`DistributedLock`], with the types in [`store`].
 
 mod claim;
+mod claim_handle;
+mod client;
 mod clock;
 mod config;
 mod error;
 mod finding;
+mod flight;
 mod grant;
 mod guard;
-mod handle;
 mod held;
-mod inspect;
 mod keeper;
 mod locks;
 mod memory;
 mod offset;
 mod plan;
+mod query;
 mod queue;
 mod recipes;
+mod reentry;
 mod request;
+mod runtime;
 pub mod store;
 mod takeover;
 mod telemetry;
@@ -34,7 +38,7 @@ pub use error::{Error, Loss};
 pub use finding::Finding;
 pub use guard::Guard;
 pub use held::Held;
-pub use locks::Locks;
+pub use locks::{Health, Locks};
 pub use memory::MemoryStore;
 pub use queue::{Entry, Queue};
 pub use recipes::{Cooldown, Follower, Owner, Run, Term};

@@ -1,25 +1,30 @@
 //! The client that users hold.
 
+use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
-use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
-use tokio::sync::oneshot;
-use tokio::time::sleep;
+use crate::claim::check_name;
+use crate::client::Client;
+use crate::keeper::back_off;
+use crate::store::{Moment, StoreError, Target};
+use crate::telemetry::OutageLog;
+use crate::{
+    Config, DistributedLock, Entry, Error, Finding, Follower, Owner, Queue, Request, Token, Try,
+};
 
-use crate::keeper::driver;
-use crate::keeper::{BRIEF_RETRY, Message, back_off};
-use crate::recipes::Flight;
-use crate::store::{ClaimId, Moment, StoreError};
-use crate::telemetry::Health;
-use crate::time_limit::{REQUEST_TIMEOUT, within};
-use crate::weak_map::WeakMap;
-use crate::{Config, DistributedLock, Error, Owner, Request, Try};
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// Whether a store that answers takes new claims. See [`Locks::health`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Health {
+    /// It does.
+    Up,
+    /// It may have lost data in a restart or failover, so it grants nothing for this much longer.
+    Paused(Duration),
+    /// It has reached its limit of connections.
+    Overloaded,
+}
 
 /// One client of a store. Make one for the process and clone it: clones share connections and batches.
 ///
@@ -33,42 +38,54 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// # Ok(()) });
 /// ```
 #[derive(Clone)]
-pub struct Locks(pub(crate) Arc<Client>);
-
-pub(crate) struct Client {
-    store: Arc<dyn DistributedLock>,
-    keeper: OnceLock<UnboundedSender<Message>>,
-    closed: AtomicBool,
-    first_id: ClaimId,
-    ids_drawn: AtomicU64,
-    /// Among waiters that would take over one name after one time, only one keeps watch.
-    pub watches: WeakMap<(Arc<str>, Duration), tokio::sync::Mutex<()>>,
-    pub flights: WeakMap<Arc<str>, Flight>,
-}
+pub struct Locks(Arc<Client>);
 
 impl Locks {
     /// A client of any backend. It does no I/O until it is used. `Locks::from` takes an `Arc<dyn DistributedLock>`.
     ///
-    /// Its background task runs on the current tokio runtime or, outside one, on that of its first call.
+    /// All its I/O runs on fencelock's own thread, so it works from any executor, and its locks are
+    /// renewed even while the application's runtime is blocked.
     pub fn new(store: impl DistributedLock) -> Self {
         Self::from(Arc::new(store) as Arc<dyn DistributedLock>)
     }
 
     /// Reaches the store now, and fails if it is down, denies access or is unfit for locks.
     ///
-    /// If the store has just restarted or failed over, this waits out its pause.
+    /// If the store has just restarted or failed over, this waits out its pause. If it has no free
+    /// connection, this waits for one for up to a lease.
     pub async fn ready(&self) -> Result<(), Error> {
-        let (store, mut health) = (self.config().to_string(), Health::default());
+        let (store, mut log) = (self.config().to_string(), OutageLog::default());
+        let give_up = Moment::now() + self.config().lease();
         loop {
-            self.keeper()?;
-            match within(CONNECT_TIMEOUT, self.0.store.connect()).await.flatten() {
-                Err(error @ StoreError::Paused(left)) => {
-                    health.observe(&store, Some(&error));
-                    sleep(left.max(back_off(0))).await;
-                }
-                result => return result.map_err(|error| error.at(&store)),
-            }
+            let Err(error) = self.connect().await? else { return Ok(()) };
+            let wait = match error {
+                StoreError::Paused(left) => left.max(back_off(0)),
+                StoreError::Overloaded(_) if Moment::now() < give_up => back_off(u32::MAX),
+                _ => return Err(error.at(&store)),
+            };
+            log.observe(&store, Some(&error));
+            self.0.sleep(wait).await?;
         }
+    }
+
+    /// Like [`ready`](Self::ready), but it reports what that would wait for.
+    ///
+    /// ```
+    /// # lock_core::doctest(async |locks| {
+    /// assert_eq!(locks.health().await?, lock_core::Health::Up);
+    /// # Ok(()) });
+    /// ```
+    pub async fn health(&self) -> Result<Health, Error> {
+        match self.connect().await? {
+            Ok(()) => Ok(Health::Up),
+            Err(StoreError::Paused(left)) => Ok(Health::Paused(left)),
+            Err(StoreError::Overloaded(_)) => Ok(Health::Overloaded),
+            Err(error) => Err(self.0.error(&error)),
+        }
+    }
+
+    async fn connect(&self) -> Result<Result<(), StoreError>, Error> {
+        self.0.query_once(None, (), |store, ()| store.connect()).await
     }
 
     /// Waits its turn for `name`: any text of 1 to 1,024 bytes, compared byte for byte.
@@ -93,94 +110,139 @@ impl Locks {
     /// # Ok(()) });
     /// ```
     pub fn lock_all(&self, names: impl IntoIterator<Item: AsRef<str>>) -> Request {
-        Request::new(self.clone(), None, names)
+        Request::new(self.0.clone(), None, names)
     }
 
     /// Takes all of `names` if all are free, and otherwise none.
     pub fn try_lock_all(&self, names: impl IntoIterator<Item: AsRef<str>>) -> Request<Try> {
-        Request::new(self.clone(), None, names)
+        Request::new(self.0.clone(), None, names)
     }
 
     /// A new owner, through which a lock can be taken again while it is held.
     pub fn owner(&self) -> Owner {
-        Owner::new(self.clone())
+        Owner::new(self.0.clone())
+    }
+
+    /// The holders and waiters of `name`, in order.
+    ///
+    /// ```
+    /// # lock_core::doctest(async |locks| {
+    /// let guard = locks.lock("report").await?;
+    /// let queue = locks.inspect("report").await?;
+    /// assert_eq!(queue.holders[0].token, Some(guard.token()));
+    /// # Ok(()) });
+    /// ```
+    pub async fn inspect(&self, name: impl AsRef<str>) -> Result<Queue, Error> {
+        self.0.inspect(name.as_ref()).await
+    }
+
+    /// Every held lock whose name starts with `prefix`, sorted by name.
+    ///
+    /// The store is read a page at a time, so it goes on serving locks, and the list is no snapshot.
+    pub async fn list(&self, prefix: impl AsRef<str>) -> Result<Vec<Queue>, Error> {
+        let (prefix, mut cursor) = (prefix.as_ref(), None);
+        let mut queues = BTreeMap::new();
+        loop {
+            let arguments: (String, Option<String>) = (prefix.to_owned(), cursor);
+            let page = self.0.query(None, arguments, |store, (prefix, cursor)| {
+                store.list(prefix, cursor.as_deref())
+            });
+            let page = page.await?;
+            queues.extend(page.queues.into_iter().map(|queue| (queue.name.clone(), queue)));
+            cursor = page.next;
+            if cursor.is_none() {
+                return Ok(queues.into_values().collect());
+            }
+        }
+    }
+
+    /// Revokes the holder of `name` that has `token`, and says whether there was one.
+    ///
+    /// The holder is told, and the next guard starts once it has let go or its lease has run out.
+    ///
+    /// ```
+    /// # lock_core::doctest(async |locks| {
+    /// let guard = locks.lock("report").await?;
+    /// assert!(locks.revoke("report", guard.token()).await?);
+    /// guard.lost().await;
+    /// # Ok(()) });
+    /// ```
+    pub async fn revoke(&self, name: impl AsRef<str>, token: Token) -> Result<bool, Error> {
+        self.revoke_target(name.as_ref(), Target::Token(token)).await
+    }
+
+    /// Deletes a holder of `name` that another library made, and says whether there was one.
+    ///
+    /// Such a holder cannot be told. If it is alive, it works on beside the next.
+    pub async fn remove_foreign(&self, name: impl AsRef<str>) -> Result<bool, Error> {
+        self.revoke_target(name.as_ref(), Target::Foreign).await
+    }
+
+    async fn revoke_target(&self, name: &str, target: Target) -> Result<bool, Error> {
+        check_name(name)?;
+        let arguments = (name.to_owned(), target);
+        self.0
+            .query(Some(name), arguments, |store, (name, target)| store.revoke(name, *target))
+            .await
+    }
+
+    /// What matters for locks about this store, with the fix for whatever is wrong.
+    pub async fn diagnose(&self) -> Result<Vec<Finding>, Error> {
+        self.0.query(None, (), |store, ()| store.diagnose()).await
+    }
+
+    /// Who leads `name` now. Candidates tell who they are through the `label` option.
+    pub async fn leader(&self, name: impl AsRef<str>) -> Result<Option<Entry>, Error> {
+        Ok(self.inspect(name).await?.into_leader())
+    }
+
+    /// Follows who leads `name`, without campaigning.
+    ///
+    /// ```
+    /// # lock_core::doctest(async |locks| {
+    /// let mut follower = locks.follow("scheduler");
+    /// assert_eq!(follower.changed().await?, None);
+    /// let _guard = locks.lock("scheduler").await?;
+    /// assert!(follower.changed().await?.is_some());
+    /// # Ok(()) });
+    /// ```
+    pub fn follow(&self, name: impl AsRef<str>) -> Follower {
+        Follower::new(self.0.clone(), name.as_ref())
     }
 
     /// The configuration of this client's store.
     pub fn config(&self) -> &Config {
-        self.0.store.config()
+        self.0.config()
     }
 
     /// Marks every guard lost, releases them, fails the waiters, and ends the connections.
     ///
     /// It closes all clones. An error means that some claims are left to expire.
     pub async fn close(&self) -> Result<(), Error> {
-        let keeper = self.start()?;
-        self.0.closed.store(true, Relaxed);
-        let (reply, closed) = oneshot::channel();
-        let _ = keeper.send(Message::Close(reply));
-        closed.await.unwrap_or(Ok(()))
+        self.0.close().await
     }
 
-    pub(crate) fn keeper(&self) -> Result<&UnboundedSender<Message>, Error> {
-        if self.0.closed.load(Relaxed) { Err(Error::Closed) } else { self.start() }
+    /// For the blocking API, which may block the very runtime that a store in memory would use.
+    #[doc(hidden)]
+    pub fn start_in_background(&self) -> Result<(), Error> {
+        self.0.start(false).map(drop)
     }
 
-    fn start(&self) -> Result<&UnboundedSender<Message>, Error> {
-        if let Some(keeper) = self.0.keeper.get() {
-            return Ok(keeper);
-        }
-        let runtime = tokio::runtime::Handle::try_current();
-        let runtime = runtime.map_err(|_| {
-            Error::Config("locks need a tokio runtime, or the feature `blocking`".into())
-        })?;
-        Ok(self.0.keeper.get_or_init(|| {
-            let (keeper, inbox) = unbounded_channel();
-            runtime.spawn(driver::run(self.0.store.clone(), inbox));
-            keeper
-        }))
-    }
-
-    pub(crate) fn draw_id(&self) -> ClaimId {
-        ClaimId(self.0.first_id.0.wrapping_add(self.0.ids_drawn.fetch_add(1, Relaxed).into()))
-    }
-
-    /// Makes a call that is no part of a batch, with a time limit and a brief retry.
-    pub(crate) async fn call<'a, T>(
-        &'a self,
-        call: impl Fn(&'a dyn DistributedLock) -> BoxFuture<'a, Result<T, StoreError>>,
-    ) -> Result<T, Error> {
-        let (give_up, mut failures) = (Moment::now() + BRIEF_RETRY, 0);
-        loop {
-            self.keeper()?;
-            match within(REQUEST_TIMEOUT, call(&*self.0.store)).await.flatten() {
-                Err(StoreError::Unavailable(_)) if Moment::now() < give_up => {}
-                result => return result.map_err(|error| error.at(&self.config().to_string())),
-            }
-            sleep(back_off(failures)).await;
-            failures += 1;
-        }
+    /// For the blocking API, which has no timers of its own.
+    #[doc(hidden)]
+    pub async fn sleep(&self, span: Duration) -> Result<(), Error> {
+        self.0.sleep(span).await
     }
 }
 
 impl From<Arc<dyn DistributedLock>> for Locks {
     fn from(store: Arc<dyn DistributedLock>) -> Self {
-        let locks = Self(Arc::new(Client {
-            store: crate::offset::lift(store),
-            keeper: OnceLock::new(),
-            closed: AtomicBool::new(false),
-            first_id: ClaimId::random(),
-            ids_drawn: AtomicU64::new(0),
-            watches: WeakMap::default(),
-            flights: WeakMap::default(),
-        }));
-        let _ = locks.start();
-        locks
+        Self(Arc::new(Client::new(store)))
     }
 }
 
 impl fmt::Debug for Locks {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Locks").field(self.config()).finish()
+        self.0.fmt(f)
     }
 }

@@ -1,4 +1,4 @@
-//! The option `token_offset`: lifts a store's tokens above those of the store that it replaces.
+//! The option `token_offset`: raises a store's tokens above those of the store that it replaces.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,28 +6,29 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::sync::OnceCell;
 
-use crate::store::{Claim, Op, Page, State, StoreError, Target, Wake};
+use crate::store::{Claim, Limits, Op, Page, Partition, State, StoreError, Target, Wake};
 use crate::{Config, DistributedLock, Finding, Queue, Token};
 
-/// The stamp that says that a store has an offset. A second one, with `=` and the value, says which.
+/// The name of a stamp that shows that the store has an offset. A second stamp, whose name adds
+/// `=` and the value, shows which offset that is.
 const STAMP: &str = "fencelock:token_offset";
 const TEN_YEARS: Duration = Duration::from_secs(3650 * 24 * 3600);
 
-/// `store` as its users see it. Without the option it is unchanged.
-pub(crate) fn lift(store: Arc<dyn DistributedLock>) -> Arc<dyn DistributedLock> {
+/// Wraps `store` so that every token has the offset added. Without the option it is unchanged.
+pub(crate) fn with_token_offset(store: Arc<dyn DistributedLock>) -> Arc<dyn DistributedLock> {
     match store.config().token_offset() {
         0 => store,
-        offset => Arc::new(Lifted { store, offset, agreed: OnceCell::new() }),
+        offset => Arc::new(WithOffset { store, offset, agreed: OnceCell::new() }),
     }
 }
 
-struct Lifted {
+struct WithOffset {
     store: Arc<dyn DistributedLock>,
     offset: u64,
     agreed: OnceCell<()>,
 }
 
-impl Lifted {
+impl WithOffset {
     /// The first client records its offset, and one with another is refused. A greater offset
     /// would get a stale holder's writes past the fence, and shut out every other client.
     async fn agree(&self) -> Result<(), StoreError> {
@@ -46,10 +47,10 @@ impl Lifted {
         }
     }
 
-    fn token(&self, ticket: Token) -> Result<Token, StoreError> {
-        Token::try_from(self.offset.saturating_add(ticket.into())).map_err(|_| {
+    fn token(&self, stored: Token) -> Result<Token, StoreError> {
+        Token::try_from(self.offset.saturating_add(stored.into())).map_err(|_| {
             StoreError::Unfit(format!(
-                "token_offset={} lifts the token {ticket} past the greatest, {}; use a smaller one",
+                "token_offset={} lifts the token {stored} past the greatest, {}; use a smaller one",
                 self.offset,
                 i64::MAX
             ))
@@ -57,11 +58,11 @@ impl Lifted {
     }
 
     fn states(&self, results: Vec<Result<State, StoreError>>) -> Vec<Result<State, StoreError>> {
-        let lift = |result| match result? {
+        let add_offset = |result| match result? {
             State::Held { token, until } => Ok(State::Held { token: self.token(token)?, until }),
             state => Ok(state),
         };
-        results.into_iter().map(lift).collect()
+        results.into_iter().map(add_offset).collect()
     }
 
     fn queue(&self, mut queue: Queue) -> Result<Queue, StoreError> {
@@ -73,9 +74,21 @@ impl Lifted {
 }
 
 #[async_trait]
-impl DistributedLock for Lifted {
+impl DistributedLock for WithOffset {
     fn config(&self) -> &Config {
         self.store.config()
+    }
+
+    fn limits(&self) -> Limits {
+        self.store.limits()
+    }
+
+    fn partition(&self, name: &str) -> Partition {
+        self.store.partition(name)
+    }
+
+    fn check_capacity(&self, claims: usize, name_bytes: usize) -> Result<(), StoreError> {
+        self.store.check_capacity(claims, name_bytes)
     }
 
     async fn connect(&self) -> Result<(), StoreError> {
@@ -113,9 +126,9 @@ impl DistributedLock for Lifted {
     async fn revoke(&self, name: &str, mut target: Target) -> Result<bool, StoreError> {
         if let Target::Token(token) = &mut target {
             // No holder has a token at or below the offset.
-            let ticket = Token::try_from(u64::from(*token).saturating_sub(self.offset));
-            let Ok(ticket) = ticket else { return Ok(false) };
-            *token = ticket;
+            let stored = Token::try_from(u64::from(*token).saturating_sub(self.offset));
+            let Ok(stored) = stored else { return Ok(false) };
+            *token = stored;
         }
         self.store.revoke(name, target).await
     }
@@ -126,6 +139,10 @@ impl DistributedLock for Lifted {
 
     async fn stamped(&self, name: &str) -> Result<Option<Duration>, StoreError> {
         self.store.stamped(name).await
+    }
+
+    async fn sweep(&self) -> Result<(), StoreError> {
+        self.store.sweep().await
     }
 
     async fn diagnose(&self) -> Result<Vec<Finding>, StoreError> {

@@ -6,19 +6,20 @@ use std::time::Duration;
 use tracing::Instrument;
 
 use crate::claim::check_name;
-use crate::handle::Handle;
-use crate::keeper::{Outcome, Patience};
+use crate::claim_handle::ClaimHandle;
+use crate::client::Client;
+use crate::held::PerName;
+use crate::keeper::{Outcome, WaitPolicy};
+use crate::reentry::OwnedClaims;
 use crate::store::Moment;
-use crate::{Error, Guard, Locks, Mode, Owner, telemetry};
-
-/// One item for each name of a request, which nearly always has one name.
-pub(crate) type PerName<T> = smallvec::SmallVec<[T; 1]>;
+use crate::takeover::Takeover;
+use crate::{Error, Guard, Mode, telemetry};
 
 /// Everything that a [`Request`](crate::Request) has been told.
 #[derive(Clone, Debug)]
 pub(crate) struct Plan {
-    pub locks: Locks,
-    pub owner: Option<Owner>,
+    pub client: Arc<Client>,
+    pub owner: Option<Arc<OwnedClaims>>,
     names: Result<Names, Error>,
     pub mode: Mode,
     pub timeout: Option<Duration>,
@@ -49,13 +50,13 @@ impl Names {
 
 impl Plan {
     pub(crate) fn new(
-        locks: Locks,
-        owner: Option<Owner>,
+        client: Arc<Client>,
+        owner: Option<Arc<OwnedClaims>>,
         names: impl IntoIterator<Item: AsRef<str>>,
         timeout: Option<Duration>,
     ) -> Self {
         Self {
-            locks,
+            client,
             owner,
             names: Names::new(names),
             mode: Mode::Exclusive,
@@ -65,7 +66,7 @@ impl Plan {
         }
     }
 
-    /// The name that stands for the request.
+    /// The first name given, under which a recipe keeps its stamp or its flight.
     pub(crate) fn name(&self) -> Result<&Arc<str>, Error> {
         Ok(&self.names()?.first_given)
     }
@@ -116,7 +117,11 @@ impl Plan {
         let (mut handles, mut token) = (PerName::new(), None);
         for name in &names.sorted {
             let handle = match &self.owner {
-                Some(owner) => Box::pin(owner.enter(self, name, deadline)).await?,
+                Some(owner) => {
+                    let new_claim = self.claim(name, deadline);
+                    Box::pin(owner.enter(&self.client, name, self.mode, deadline, new_claim))
+                        .await?
+                }
                 None => Arc::new(self.claim(name, deadline).await?),
             };
             if *name == names.first_given {
@@ -130,27 +135,26 @@ impl Plan {
             return Ok(None);
         };
         if let Some(max_hold) = self.max_hold {
-            let limit = Moment::now() + max_hold;
-            handles.iter().for_each(|handle| handle.limit(limit));
+            let end = Moment::now() + max_hold;
+            handles.iter().for_each(|handle| handle.set_max_hold(end));
         }
         Ok(Some(Guard::new(token, handles)))
     }
 
     /// Gets one name from the store.
-    pub(crate) async fn claim(
-        &self,
-        name: &Arc<str>,
-        deadline: Option<Moment>,
-    ) -> Result<Handle, Error> {
+    async fn claim(&self, name: &Arc<str>, deadline: Option<Moment>) -> Result<ClaimHandle, Error> {
         loop {
-            let patience = match deadline {
-                None => Patience::Endless,
-                Some(_) if self.is_try() => Patience::None,
-                Some(deadline) => Patience::Until(deadline),
+            let wait = match deadline {
+                None => WaitPolicy::Forever,
+                Some(_) if self.is_try() => WaitPolicy::Never,
+                Some(deadline) => WaitPolicy::Until(deadline),
             };
             let claimed = match self.takeover_after {
-                Some(age) => Box::pin(self.claim_or_take_over(name, patience, age)).await?,
-                None => Handle::claim(self, name, patience, None).await?,
+                Some(age) => {
+                    let takeover = Takeover { client: &self.client, name, mode: self.mode, age };
+                    Box::pin(takeover.claim(wait)).await?
+                }
+                None => ClaimHandle::claim(&self.client, name, self.mode, wait, None).await?,
             };
             match claimed {
                 Outcome::Granted(handle) => return Ok(handle),
@@ -163,16 +167,5 @@ impl Plan {
                 Outcome::Missed => {}
             }
         }
-    }
-}
-
-/// Runs `future` until the deadline, if there is one.
-pub(crate) async fn until<T>(
-    deadline: Option<Moment>,
-    future: impl Future<Output = T>,
-) -> Option<T> {
-    match deadline {
-        Some(deadline) => tokio::time::timeout_at(deadline.instant(), future).await.ok(),
-        None => Some(future.await),
     }
 }

@@ -15,6 +15,13 @@ pub struct Queue {
     pub waiters: Vec<Entry>,
 }
 
+impl Queue {
+    /// The first holder that is not revoked.
+    pub(crate) fn into_leader(self) -> Option<Entry> {
+        self.holders.into_iter().find(|holder| !holder.revoked)
+    }
+}
+
 /// One claim in a [`Queue`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {

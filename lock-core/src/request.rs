@@ -2,16 +2,19 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
+use crate::client::Client;
 use crate::plan::Plan;
-use crate::{Error, Guard, Held, Locks, Mode, Owner};
+use crate::reentry::OwnedClaims;
+use crate::{Error, Guard, Held, Mode};
 
 /// A lock that is about to be asked for. Set options, and then await it or [`run`](Self::run) under it.
 ///
-/// A waiting call rides out an outage of the store for up to a lease, and then gives
+/// A waiting call keeps trying through an outage of the store for up to a lease, and then gives
 /// [`Error::Unavailable`].
 ///
 /// # Cancel safety
@@ -80,17 +83,18 @@ impl Form for Try {
 
 impl<F: Form> Request<F> {
     pub(crate) fn new(
-        locks: Locks,
-        owner: Option<Owner>,
+        client: Arc<Client>,
+        owner: Option<Arc<OwnedClaims>>,
         names: impl IntoIterator<Item: AsRef<str>>,
     ) -> Self {
-        Self { plan: Plan::new(locks, owner, names, F::TIMEOUT), form: PhantomData }
+        Self { plan: Plan::new(client, owner, names, F::TIMEOUT), form: PhantomData }
     }
 
     /// Waits no longer than this. Then `lock` gives [`Error::TimedOut`], and `try_lock` gives `None`.
     ///
-    /// Both are the store's word: it has half a second more to confirm that the lock is busy, and
-    /// if it does not, the result is [`Error::Unavailable`]. The time of the work does not count.
+    /// At the timeout, fencelock asks the store once more. If the store does not confirm within half
+    /// a second (three round trips on a slow link) that the lock is busy, the result is
+    /// [`Error::Unavailable`] instead. The time of the work does not count.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.plan.timeout = Some(timeout);
         self

@@ -7,71 +7,77 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::oneshot;
-use tokio::time::sleep;
 
-use crate::handle::Handle;
-use crate::keeper::{LAST_CALL, Outcome, Patience};
-use crate::plan::Plan;
-use crate::store::Moment;
-use crate::{Entry, Error, Mode, Queue};
+use crate::claim_handle::ClaimHandle;
+use crate::client::Client;
+use crate::keeper::{Outcome, TIMEOUT_GRACE, WaitPolicy};
+use crate::store::{Moment, StoreError, Target};
+use crate::{DistributedLock, Entry, Error, Mode, Queue};
 
-/// How many times in a row a takeover may fail before its waiter just waits.
+/// After this many failures in a row, a waiter stops trying to take over, and only waits.
 const TRIES: usize = 3;
 
-/// The least time between two looks at the queue.
-const PACE: Duration = Duration::from_millis(20);
+/// The least time between two inspections of the queue.
+const MIN_GAP: Duration = Duration::from_millis(20);
 
-impl Plan {
-    pub(crate) async fn claim_or_take_over(
-        &self,
-        name: &Arc<str>,
-        mut patience: Patience,
-        age: Duration,
-    ) -> Result<Outcome<Handle>, Error> {
-        if patience == Patience::None {
-            match Handle::claim(self, name, patience, None).await? {
+/// A claim that revokes the holders which have had the lock for longer than `age`.
+pub(crate) struct Takeover<'a> {
+    pub client: &'a Client,
+    pub name: &'a Arc<str>,
+    pub mode: Mode,
+    pub age: Duration,
+}
+
+impl Takeover<'_> {
+    pub(crate) async fn claim(&self, mut wait: WaitPolicy) -> Result<Outcome<ClaimHandle>, Error> {
+        let Self { client, name, mode, .. } = *self;
+        if wait == WaitPolicy::Never {
+            match ClaimHandle::claim(client, name, mode, wait, None).await? {
                 Outcome::Busy => {}
                 claimed => return Ok(claimed),
             }
-            let queue = self.locks.inspect(&**name).await?;
-            let Some(holder) = self.overdue(&queue, age).next() else { return Ok(Outcome::Busy) };
-            // Only a try that is next waits for the holder to go.
+            let queue = client.inspect(name).await?;
+            let Some(holder) = self.overdue(&queue).next() else { return Ok(Outcome::Busy) };
+            // A try waits for the holder to go only if nobody is ahead of it.
             if !queue.waiters.is_empty() {
-                self.revoke_overdue(&queue, age).await?;
+                self.revoke_overdue(&queue).await?;
                 return Ok(Outcome::Busy);
             }
             // The holder may have renewed since, so it can stay for a whole lease yet.
-            let lease = self.locks.config().max_lease().max(holder.lease_left.unwrap_or_default());
-            patience = Patience::Until(Moment::now() + lease + LAST_CALL);
+            let lease = client.config().max_lease().max(holder.lease_left.unwrap_or_default());
+            wait = WaitPolicy::Until(Moment::now() + lease + TIMEOUT_GRACE);
         }
         let (queued, is_queued) = oneshot::channel();
         let watch = async {
             if is_queued.await.is_ok() {
-                self.watch(name, age).await;
+                // An error means that the client has ended, which the claim reports.
+                let _ = self.watch().await;
             }
             std::future::pending().await
         };
         tokio::select! {
             biased;
-            claimed = Handle::claim(self, name, patience, Some(queued)) => claimed,
+            claimed = ClaimHandle::claim(client, name, mode, wait, Some(queued)) => claimed,
             never = watch => never,
         }
     }
 
-    async fn watch(&self, name: &Arc<str>, age: Duration) {
-        let watch = self.locks.0.watches.join((name.clone(), age), |_| true);
-        let _turn = watch.lock().await;
+    /// Inspects the queue whenever a holder may have become overdue, and revokes it if so.
+    async fn watch(&self) -> Result<(), Error> {
+        let Self { client, name, age, .. } = *self;
+        let watcher = client.takeovers.get_or_insert((name.clone(), age), |_| true);
+        let _watching = watcher.lock().await;
         let mut failures = 0;
         while failures < TRIES {
             let look = async {
-                let queue = self.locks.inspect(&**name).await?;
+                let queue = client.inspect(name).await?;
                 // With no waiter, this claim has been granted.
                 if !queue.waiters.is_empty() {
-                    self.revoke_overdue(&queue, age).await?;
+                    self.revoke_overdue(&queue).await?;
                 }
                 Ok::<_, Error>(queue)
             };
-            let pause = match look.await {
+            let gap = match look.await {
                 Ok(queue) => {
                     failures = 0;
                     let ages = queue.holders.iter().filter_map(|holder| holder.held_for);
@@ -80,15 +86,17 @@ impl Plan {
                 Err(error) => {
                     failures += 1;
                     tracing::warn!(name = &**name, %error, "takeover failed, on try {failures} of {TRIES}");
-                    self.locks.config().lease() / 2
+                    client.config().lease() / 2
                 }
             };
-            sleep(pause.max(PACE)).await;
+            client.sleep(gap.max(MIN_GAP)).await?;
         }
+        Ok(())
     }
 
-    /// The holders that stand in this claim's way for too long. Of slots, one for each waiter is enough.
-    fn overdue<'a>(&self, queue: &'a Queue, age: Duration) -> impl Iterator<Item = &'a Entry> {
+    /// The holders that have had the lock for too long. In a semaphore, only one for each waiter.
+    fn overdue<'a>(&self, queue: &'a Queue) -> impl Iterator<Item = &'a Entry> {
+        let age = self.age;
         let slots = matches!(self.mode, Mode::Slots(_))
             && queue.holders.iter().all(|holder| holder.mode == self.mode);
         let needed = if slots { queue.waiters.len().max(1) } else { usize::MAX };
@@ -99,14 +107,25 @@ impl Plan {
             .take(needed)
     }
 
-    async fn revoke_overdue(&self, queue: &Queue, age: Duration) -> Result<(), Error> {
-        for holder in self.overdue(queue, age).filter(|holder| !holder.revoked) {
-            if let Some(token) = holder.token
-                && self.locks.revoke(&queue.name, token).await?
-            {
-                tracing::warn!(name = queue.name, %token, holder = holder.label, held_for = ?holder.held_for, "taking over a lock");
-            }
+    async fn revoke_overdue(&self, queue: &Queue) -> Result<(), Error> {
+        for holder in self.overdue(queue).filter(|holder| !holder.revoked) {
+            let arguments = (self.name.clone(), holder.clone());
+            self.client
+                .query(Some(self.name), arguments, |store, (name, holder)| {
+                    Box::pin(revoke(store, name, holder))
+                })
+                .await?;
         }
         Ok(())
     }
+}
+
+/// This logs on the I/O thread, since the waiter may be granted, and stop watching, before the reply.
+async fn revoke(store: &dyn DistributedLock, name: &str, holder: &Entry) -> Result<(), StoreError> {
+    if let Some(token) = holder.token
+        && store.revoke(name, Target::Token(token)).await?
+    {
+        tracing::warn!(name, %token, holder = holder.label, held_for = ?holder.held_for, "taking over a lock");
+    }
+    Ok(())
 }

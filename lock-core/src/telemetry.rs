@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use crate::store::StoreError;
-use crate::{Loss, Token};
+use crate::{Config, Loss, Token};
 
 /// Compiles its body only with the feature `metrics`.
 macro_rules! record {
@@ -63,11 +63,23 @@ pub(crate) fn renewal_failed(error: &StoreError) {
     tracing::debug!(%error, "renewal failed");
 }
 
+pub(crate) fn sweep_failed(store: &Config, error: &StoreError) {
+    if error.is_transient() {
+        tracing::debug!(%store, %error, "a sweep failed");
+    } else {
+        tracing::warn!(%store, %error, "expired claims and stamps cannot be deleted");
+    }
+}
+
 /// Logs when a store stops or starts to answer, and not each failed request in between.
 #[derive(Default)]
-pub(crate) struct Health(Option<std::mem::Discriminant<StoreError>>);
+pub(crate) struct OutageLog(Option<std::mem::Discriminant<StoreError>>);
 
-impl Health {
+impl OutageLog {
+    pub(crate) fn is_failing(&self) -> bool {
+        self.0.is_some()
+    }
+
     pub(crate) fn observe(&mut self, store: &str, error: Option<&StoreError>) {
         let state = error.map(std::mem::discriminant);
         if std::mem::replace(&mut self.0, state) == state {

@@ -8,13 +8,13 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::store::StoreError;
+use crate::error::StoreError;
 
 /// How long any request but a renewal may take.
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_millis(2500);
 
 /// How long one step of a login may take.
-pub(crate) const LOGIN_TIMEOUT: Duration = Duration::from_secs(5);
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// How many login steps the current call has started and finished.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -60,20 +60,31 @@ pub(crate) async fn within<T>(
     limit: Duration,
     call: impl Future<Output = T>,
 ) -> Result<T, StoreError> {
+    timed(limit, call).await.0
+}
+
+/// Like [`within`], and also says how long the call took since its last login step.
+pub(crate) async fn timed<T>(
+    limit: Duration,
+    call: impl Future<Output = T>,
+) -> (Result<T, StoreError>, Duration) {
     let (mut call, mut timer) = (pin!(call), pin!(sleep(limit)));
-    let mut seen = LoginSteps::default();
+    let (mut seen, mut start) = (LoginSteps::default(), Instant::now());
     let limited = poll_fn(|task| {
-        if let Poll::Ready(output) = call.as_mut().poll(task) {
-            return Poll::Ready(Ok(output));
-        }
+        let output = call.as_mut().poll(task);
         let steps = LOGIN_STEPS.with(Cell::get);
         if std::mem::replace(&mut seen, steps) != steps {
             let login = if steps.started > steps.finished { LOGIN_TIMEOUT } else { Duration::ZERO };
-            timer.as_mut().reset(Instant::now() + login + limit);
+            start = Instant::now();
+            timer.as_mut().reset(start + login + limit);
         }
-        timer.as_mut().poll(task).map(|()| Err(no_answer(limit)))
+        match output {
+            Poll::Ready(output) => Poll::Ready(Ok(output)),
+            Poll::Pending => timer.as_mut().poll(task).map(|()| Err(no_answer(limit))),
+        }
     });
-    LOGIN_STEPS.scope(Cell::default(), limited).await
+    let result = LOGIN_STEPS.scope(Cell::default(), limited).await;
+    (result, start.elapsed())
 }
 
 pub(crate) fn no_answer(limit: Duration) -> StoreError {

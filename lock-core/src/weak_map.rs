@@ -1,6 +1,7 @@
-//! Lets the tasks of one process meet on a name.
+//! A map through which the tasks of one process share a value for as long as they use it.
 
 use std::collections::HashMap;
+use std::fmt;
 use std::hash::Hash;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
@@ -10,6 +11,12 @@ pub(crate) struct WeakMap<K, V>(Mutex<HashMap<K, Weak<V>>>);
 impl<K, V> Default for WeakMap<K, V> {
     fn default() -> Self {
         Self(Mutex::default())
+    }
+}
+
+impl<K, V> fmt::Debug for WeakMap<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("WeakMap").finish_non_exhaustive()
     }
 }
 
@@ -23,7 +30,7 @@ impl<K: Hash + Eq, V> WeakMap<K, V> {
     }
 
     /// The key's value, or a new one if there is none that is `usable`.
-    pub(crate) fn join(&self, key: K, usable: impl FnOnce(&V) -> bool) -> Arc<V>
+    pub(crate) fn get_or_insert(&self, key: K, usable: impl FnOnce(&V) -> bool) -> Arc<V>
     where
         V: Default,
     {
@@ -34,7 +41,8 @@ impl<K: Hash + Eq, V> WeakMap<K, V> {
         value
     }
 
-    /// Dead entries go whenever the map is full, so it stays within a few times its most in use.
+    /// Locks the map. Dead entries are removed whenever it is full, so its size stays within a few
+    /// times the most entries that were ever in use at once.
     fn map(&self) -> MutexGuard<'_, HashMap<K, Weak<V>>> {
         let mut map = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if map.len() == map.capacity() {

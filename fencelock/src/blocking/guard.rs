@@ -1,8 +1,10 @@
 //! The blocking guard.
 
 use std::ops::Deref;
+use std::sync::Arc;
 
-use super::{Locks, wait};
+use super::closing::ClosesOnDrop;
+use super::wait::wait;
 use crate::{Error, Held};
 
 /// Blocking [`Guard`](crate::Guard). It has the methods of [`Held`].
@@ -10,12 +12,12 @@ use crate::{Error, Held};
 #[must_use = "dropping a guard releases the lock"]
 pub struct Guard {
     guard: crate::Guard,
-    _locks: Locks,
+    _client: Arc<ClosesOnDrop>,
 }
 
 impl Guard {
-    pub(super) fn new(guard: crate::Guard, locks: Locks) -> Self {
-        Self { guard, _locks: locks }
+    pub(super) fn new(guard: crate::Guard, client: Arc<ClosesOnDrop>) -> Self {
+        Self { guard, _client: client }
     }
 
     /// A view for other threads to keep.
@@ -25,8 +27,7 @@ impl Guard {
 
     /// Waits until the lock can no longer be trusted, and says why.
     pub fn lost(&self) -> Error {
-        let Err(lost) = wait(async { Err::<std::convert::Infallible, _>(self.guard.lost().await) });
-        lost
+        wait(self.guard.lost())
     }
 
     /// See [`Guard::release`](crate::Guard::release).

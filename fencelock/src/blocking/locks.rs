@@ -2,23 +2,16 @@
 
 use std::sync::Arc;
 
-use super::{Request, wait};
-use crate::{Config, DistributedLock, Entry, Error, Finding, Queue, Token, Try};
+use super::Request;
+use super::closing::ClosesOnDrop;
+use super::wait::wait;
+use crate::{Config, DistributedLock, Entry, Error, Finding, Health, Queue, Token, Try};
 
 /// Blocking [`Locks`](crate::Locks).
 ///
 /// When its last clone and guard are dropped it closes, so that the end of `main` leaves no claim.
 #[derive(Clone, Debug)]
 pub struct Locks(Arc<ClosesOnDrop>);
-
-#[derive(Debug)]
-struct ClosesOnDrop(crate::Locks);
-
-impl Drop for ClosesOnDrop {
-    fn drop(&mut self) {
-        let _ = wait(self.0.close());
-    }
-}
 
 /// Blocking [`Owner`](crate::Owner).
 #[derive(Clone, Debug)]
@@ -30,11 +23,12 @@ pub struct Owner {
 impl Locks {
     /// A client of any backend.
     pub fn new(store: impl DistributedLock) -> Result<Self, Error> {
-        wait(async { Ok(Self::adopt(crate::Locks::new(store))) })
+        Self::wrap(crate::Locks::new(store))
     }
 
-    pub(super) fn adopt(locks: crate::Locks) -> Self {
-        Self(Arc::new(ClosesOnDrop(locks)))
+    pub(super) fn wrap(locks: crate::Locks) -> Result<Self, Error> {
+        locks.start_in_background()?;
+        Ok(Self(Arc::new(ClosesOnDrop(locks))))
     }
 
     fn inner(&self) -> &crate::Locks {
@@ -53,12 +47,12 @@ impl Locks {
 
     /// See [`Locks::lock_all`](crate::Locks::lock_all).
     pub fn lock_all(&self, names: impl IntoIterator<Item: AsRef<str>>) -> Request {
-        Request::new(self.inner().lock_all(names), self)
+        Request::new(self.inner().lock_all(names), &self.0)
     }
 
     /// See [`Locks::try_lock_all`](crate::Locks::try_lock_all).
     pub fn try_lock_all(&self, names: impl IntoIterator<Item: AsRef<str>>) -> Request<Try> {
-        Request::new(self.inner().try_lock_all(names), self)
+        Request::new(self.inner().try_lock_all(names), &self.0)
     }
 
     /// See [`Locks::owner`](crate::Locks::owner).
@@ -74,6 +68,11 @@ impl Locks {
     /// See [`Locks::ready`](crate::Locks::ready).
     pub fn ready(&self) -> Result<(), Error> {
         wait(self.inner().ready())
+    }
+
+    /// See [`Locks::health`](crate::Locks::health).
+    pub fn health(&self) -> Result<Health, Error> {
+        wait(self.inner().health())
     }
 
     /// See [`Locks::inspect`](crate::Locks::inspect).
@@ -134,11 +133,11 @@ impl Owner {
 
     /// [`Locks::lock_all`], as this owner.
     pub fn lock_all(&self, names: impl IntoIterator<Item: AsRef<str>>) -> Request {
-        Request::new(self.owner.lock_all(names), &self.locks)
+        Request::new(self.owner.lock_all(names), &self.locks.0)
     }
 
     /// [`Locks::try_lock_all`], as this owner.
     pub fn try_lock_all(&self, names: impl IntoIterator<Item: AsRef<str>>) -> Request<Try> {
-        Request::new(self.owner.try_lock_all(names), &self.locks)
+        Request::new(self.owner.try_lock_all(names), &self.locks.0)
     }
 }

@@ -1,10 +1,13 @@
 //! Blocking requests.
 
-use std::future::ready;
+use std::future::{pending, ready};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use super::{Guard, Locks, wait};
+use super::Guard;
+use super::closing::ClosesOnDrop;
+use super::wait::wait;
 use crate::{Error, Form, Held, Run, Try, Wait};
 
 /// How often a candidate looks at its shutdown flag.
@@ -15,7 +18,7 @@ const SHUTDOWN_POLL: Duration = Duration::from_millis(50);
 #[must_use = "a request does nothing until it is acquired or run"]
 pub struct Request<F = Wait> {
     request: crate::Request<F>,
-    locks: Locks,
+    client: Arc<ClosesOnDrop>,
 }
 
 /// Blocking [`Cooldown`](crate::Cooldown).
@@ -23,26 +26,26 @@ pub struct Request<F = Wait> {
 #[must_use = "a request does nothing until it is run"]
 pub struct Cooldown<F = Wait> {
     cooldown: crate::Cooldown<F>,
-    _locks: Locks,
+    _client: Arc<ClosesOnDrop>,
 }
 
 impl Request<Wait> {
     /// Waits for the lock.
     pub fn acquire(self) -> Result<Guard, Error> {
-        Ok(Guard::new(wait(self.request)?, self.locks))
+        Ok(Guard::new(wait(self.request)?, self.client))
     }
 }
 
 impl Request<Try> {
     /// Takes the lock, or gives `None` if it is busy.
     pub fn acquire(self) -> Result<Option<Guard>, Error> {
-        Ok(wait(self.request)?.map(|guard| Guard::new(guard, self.locks)))
+        Ok(wait(self.request)?.map(|guard| Guard::new(guard, self.client)))
     }
 }
 
 impl<F: Form> Request<F> {
-    pub(super) fn new(request: crate::Request<F>, locks: &Locks) -> Self {
-        Self { request, locks: locks.clone() }
+    pub(super) fn new(request: crate::Request<F>, client: &Arc<ClosesOnDrop>) -> Self {
+        Self { request, client: client.clone() }
     }
 
     /// See [`Request::timeout`](crate::Request::timeout).
@@ -72,7 +75,7 @@ impl<F: Form> Request<F> {
 
     /// See [`Request::cooldown`](crate::Request::cooldown).
     pub fn cooldown(self, period: Duration) -> Cooldown<F> {
-        Cooldown { cooldown: self.request.cooldown(period), _locks: self.locks }
+        Cooldown { cooldown: self.request.cooldown(period), _client: self.client }
     }
 
     /// Runs `work` under the lock. If the lock was lost meanwhile, the result is [`Error::Lost`].
@@ -103,7 +106,10 @@ impl<F: Form> Request<F> {
     ) -> Result<Option<T>, E> {
         let shutdown = async {
             while !shutdown.load(Ordering::Acquire) {
-                tokio::time::sleep(SHUTDOWN_POLL).await;
+                // A client that cannot sleep cannot campaign either, and the campaign says why.
+                if self.client.0.sleep(SHUTDOWN_POLL).await.is_err() {
+                    pending::<()>().await;
+                }
             }
         };
         wait(self.request.lead(shutdown, |term| ready(work(Held::clone(&term)))))

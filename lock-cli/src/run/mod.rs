@@ -47,11 +47,11 @@ pub(crate) async fn run(locks: &Locks, args: &Run) -> Result<(), Exit> {
             job.pass_on(signal);
         }
     };
-    // A wait rides out a lease of outage, which is too long to learn of a wrong address.
+    // A wait goes on through a lease of outage, which is too long to learn of a wrong address.
     let reach = async {
         sleep(PROMPT).await;
         if !job.has_started()
-            && let Err(error) = locks.ready().await
+            && let Err(error) = locks.health().await
             && !job.has_started()
         {
             return Err(Exit::from(error));
@@ -103,14 +103,22 @@ async fn under_lock(locks: &Locks, args: &Run, job: &Job, progress: &Progress) -
         }
         job.run(&held, args, note).await.map_err(Failed::Command)
     };
-    let result = match args.cooldown {
-        None => request(locks, args).run(work).await,
-        Some(period) => request(locks, args).cooldown(period).run(work).await.map(|run| {
-            if let fencelock::Run::Skipped { ago } = run {
-                note(format!("skipped: a run of {name:?} succeeded {} ago", human(ago)));
-            }
-        }),
+    let attempt = async |timeout: Option<Duration>| {
+        let request = request(locks, args, timeout);
+        let Some(period) = args.cooldown else { return request.run(work).await };
+        if let fencelock::Run::Skipped { ago } = request.cooldown(period).run(work).await? {
+            note(format!("skipped: a run of {name:?} succeeded {} ago", human(ago)));
+        }
+        Ok(())
     };
+    let timeout = args.nonblock.then_some(Duration::ZERO).or(args.timeout);
+    let mut result = attempt(timeout).await;
+    // On a slow link, logging in can use up a short timeout. `-w` must work wherever `-n` does.
+    if matches!(result, Err(Failed::Lock(Error::Unavailable { .. })))
+        && timeout.is_some_and(|timeout| !timeout.is_zero())
+    {
+        result = attempt(Some(Duration::ZERO)).await;
+    }
     result.map_err(|failed| match failed {
         Failed::Lock(Error::TimedOut { .. }) => {
             note(format!("lock {name:?} is busy"));
@@ -121,7 +129,7 @@ async fn under_lock(locks: &Locks, args: &Run, job: &Job, progress: &Progress) -
     })
 }
 
-fn request(locks: &Locks, args: &Run) -> Request {
+fn request(locks: &Locks, args: &Run, timeout: Option<Duration>) -> Request {
     let mut request = locks.lock(&args.name);
     if args.shared {
         request = request.shared();
@@ -129,7 +137,7 @@ fn request(locks: &Locks, args: &Run) -> Request {
     if let Some(slots) = args.slots {
         request = request.slots(slots);
     }
-    if let Some(timeout) = args.nonblock.then_some(Duration::ZERO).or(args.timeout) {
+    if let Some(timeout) = timeout {
         request = request.timeout(timeout);
     }
     if let Some(limit) = args.max_hold {

@@ -13,8 +13,7 @@ use self::options::Options;
 pub use self::options::Safety;
 pub use self::url::Host;
 use self::url::{ENCODE, Url, option_name};
-use crate::Error;
-use crate::store::StoreError;
+use crate::error::{Error, StoreError};
 
 /// A store's URL with its options.
 ///

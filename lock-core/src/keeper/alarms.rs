@@ -11,11 +11,11 @@ use crate::store::{ClaimId, Moment};
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Alarm {
     /// End the claim's wait, or its hold.
-    Claim(ClaimId),
-    /// Send the name's failed requests again.
+    Deadline(ClaimId),
+    /// Check this claim, which is the client's first waiter on its name.
+    Recheck(ClaimId),
+    /// Send the name's failed operations again.
     Retry(Arc<str>),
-    /// Check the name's first waiter.
-    Recheck(Arc<str>),
 }
 
 /// Each alarm is set for at most one moment.

@@ -3,218 +3,314 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Keeper;
+use foldhash::HashMap;
+
 use super::alarms::Alarm;
-use super::record::{Outcome, Phase, Renewal};
+use super::batches::Kind;
+use super::message::Outcome;
+use super::record::{Phase, Position};
+use super::renewals::{Renewal, RenewalStatus};
+use super::requests::{Batch, RenewalCall};
+use super::state::Keeper;
+use super::timing::{self, BRIEF_RETRY, back_off, holder_deadline};
 use crate::grant::Grant;
-use crate::store::{ClaimId, Moment, Op, State, StoreError};
-use crate::{Error, Loss, Mode, Token};
+use crate::store::{ClaimId, Moment, Partition, State, StoreError};
+use crate::{Error, Loss, Mode, Token, telemetry};
 
-/// What a state is the answer to.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Asked {
-    Join,
-    Check,
-    Withdraw,
-}
-
-impl Asked {
-    pub(super) fn of(op: &Op) -> Self {
-        match op {
-            Op::Join(_) | Op::Try(_) => Self::Join,
-            Op::Check(_) => Self::Check,
-            Op::Withdraw(_) => Self::Withdraw,
-        }
-    }
-}
-
-/// When a holder stops trusting a lease. It gives up first, by a margin for clocks that drift.
-fn deadline(sent: Moment, until: Moment) -> Moment {
-    until - (until.since(sent) / 10 + Duration::from_millis(2))
+/// How a call to `apply` or `renew` ended.
+pub(super) struct Answers {
+    /// There is one for each operation or claim.
+    pub results: Vec<Result<State, StoreError>>,
+    /// How long the call took, without any login.
+    pub took: Duration,
 }
 
 impl Keeper {
-    pub(super) fn answered(&mut self, id: ClaimId, asked: Asked, sent: Moment, state: State) {
-        let Some(record) = self.records.get(&id) else { return };
-        match (&record.phase, asked) {
-            (Phase::Asking(_), Asked::Join) => {
-                self.plan_renewal(id, sent, Some(state));
-                self.answer_caller(id, sent, state);
+    pub(super) fn batch_answered(&mut self, batch: Batch, answers: Answers) {
+        let Batch { partition, sent, names, ops } = batch;
+        self.batches.answered(partition, ops.len());
+        if let Some(error @ StoreError::Unavailable(_)) = self.observe(partition, &answers) {
+            self.fail_backlog_if_hung(partition, sent, error);
+        }
+        let mut failures: HashMap<&Arc<str>, Vec<_>> = HashMap::default();
+        for (op, result) in ops.iter().zip(answers.results) {
+            let (claim, kind) = (op.claim(), Kind::of(op));
+            match result {
+                Ok(state) => self.answered(claim.id, kind, sent, state),
+                Err(error) => {
+                    failures.entry(&claim.name).or_default().push((claim.id, kind, error))
+                }
             }
-            (Phase::Waiting(..), _) => self.answer_caller(id, sent, state),
-            (Phase::Holding(grant), _) => {
+        }
+        for name in &names {
+            match failures.get(name) {
+                Some(failed) => self.retry_later(name, failed),
+                None => self.batches.succeed(name),
+            }
+        }
+    }
+
+    /// When a partition hangs, the requests that wait for a batch fail too, and do not each wait
+    /// for a timeout of their own.
+    fn fail_backlog_if_hung(&mut self, partition: Partition, sent: Moment, error: &StoreError) {
+        let last_answer = self.observations.get(&partition).and_then(|seen| seen.last_answer);
+        if self.now.since(last_answer.map_or(sent, |last| last.max(sent))) >= BRIEF_RETRY {
+            self.batches.backlog(partition).into_iter().for_each(|id| self.failed(id, error));
+        }
+    }
+
+    /// Queues a name's failed operations again, to be sent after a back-off.
+    fn retry_later(&mut self, name: &Arc<str>, failed: &[(ClaimId, Kind, StoreError)]) {
+        let earlier_failures = self.batches.count_failure(name);
+        // The retries may fill every batch, so from the second failure on, those behind them fail too.
+        let transient = failed.iter().filter(|(.., error)| error.is_transient());
+        if let Some((_, kind, error)) = transient.min_by_key(|(_, kind, _)| kind)
+            && earlier_failures > 0
+        {
+            self.batches
+                .pending_from(name, *kind)
+                .into_iter()
+                .for_each(|id| self.failed(id, error));
+        }
+        for (id, _, error) in failed {
+            self.failed(*id, error);
+            self.queue_next_op(*id);
+        }
+        self.alarms.set(Alarm::Retry(name.clone()), self.now + back_off(earlier_failures));
+    }
+
+    pub(super) fn renewal_answered(&mut self, call: &RenewalCall, answers: Answers) {
+        self.renewals.answered(call.partition);
+        self.observe(call.partition, &answers);
+        for (claim, result) in call.claims.iter().zip(answers.results) {
+            let status = self.schedule_renewal(call.sent, result.as_ref().ok().copied());
+            let Some(renewal) = self.renewal_in(call, claim.id) else { continue };
+            renewal.status = status;
+            match result {
+                Ok(state) => self.answered(claim.id, Kind::Check, call.sent, state),
+                Err(error) => {
+                    telemetry::renewal_failed(&error);
+                    self.failed(claim.id, &error);
+                }
+            }
+        }
+    }
+
+    /// The call is still logging in, perhaps into a black hole. So its claims go into another call
+    /// as well, and whichever answers first extends them.
+    pub(super) fn renewal_overdue(&mut self, call: &RenewalCall) {
+        let status = self.schedule_renewal(call.sent, None);
+        for claim in call.claims.iter() {
+            if let Some(renewal) = self.renewal_in(call, claim.id)
+                && renewal.status == RenewalStatus::InFlight
+            {
+                renewal.status = status;
+            }
+        }
+    }
+
+    /// The claim's renewal, unless the claim has left, or has joined again since `call` was sent.
+    fn renewal_in(&mut self, call: &RenewalCall, id: ClaimId) -> Option<&mut Renewal> {
+        let renewal = self.records.get_mut(&id)?.phase.renewal()?;
+        (renewal.first_call <= call.number).then_some(renewal)
+    }
+
+    /// Plans the renewal that follows a request sent at `sent`. Without an answer, that is soon.
+    fn schedule_renewal(&mut self, sent: Moment, state: Option<State>) -> RenewalStatus {
+        let soon = timing::renewal_retry(self.now, self.lease);
+        let until = state.and_then(State::until);
+        let due = until.map_or(soon, |until| timing::next_renewal(sent, until, self.lease));
+        self.renewals.schedule(due.max(soon))
+    }
+
+    /// Returns the error of a call that failed as a whole.
+    fn observe<'a>(
+        &mut self,
+        partition: Partition,
+        answers: &'a Answers,
+    ) -> Option<&'a StoreError> {
+        let observations = self.observations.entry(partition).or_default();
+        let is_large = answers.results.len() >= self.store.limits().batch_size / 2;
+        let outage = observations.log(&self.address, &answers.results);
+        if outage.is_none() {
+            observations.answered(self.now, answers.took, is_large);
+        }
+        outage
+    }
+
+    /// Takes the answer to an operation of this kind. An answer that is about an earlier phase
+    /// of the claim is ignored.
+    fn answered(&mut self, id: ClaimId, kind: Kind, sent: Moment, state: State) {
+        let Some(record) = self.records.get(&id) else { return };
+        match (&record.phase, kind) {
+            (Phase::Joining(_), Kind::Join) | (Phase::Waiting { .. }, _) => {
+                self.answer_asker(id, sent, state);
+            }
+            (Phase::Holding { grant, .. }, _) => {
                 match state {
                     State::Held { token, until } if token == grant.token => {
-                        grant.extend(deadline(sent, until))
+                        grant.extend(holder_deadline(sent, until));
                     }
-                    // The two lanes overtake each other, so this is from before the grant.
+                    // Batches and renewals overtake each other, so this is from before the grant.
                     State::Waiting { .. } | State::Polling { .. } => {}
                     State::Revoked => _ = grant.lose(Loss::Revoked),
                     _ => _ = grant.lose(Loss::Gone),
                 }
                 self.withdraw_when_over(id);
             }
-            (Phase::Leaving(_), Asked::Withdraw) => {
-                let lost =
-                    |cause: Loss| Err(Error::Lost { name: record.claim.name.to_string(), cause });
+            (Phase::Leaving { retries, .. }, Kind::Withdraw) => {
+                let lost = |cause| Err(Error::Lost { name: record.claim.name.to_string(), cause });
                 let result = match state {
                     State::Revoked => lost(Loss::Revoked),
-                    // After a failed try, it may be that try which removed the claim.
-                    State::Gone if record.failing_since.is_none() => lost(Loss::Gone),
+                    // After a failed attempt, it may be that attempt which removed the claim.
+                    State::Gone if retries.failing_since.is_none() => lost(Loss::Gone),
                     _ => Ok(()),
                 };
-                self.forget(id, result);
+                self.finish(id, result);
             }
-            (Phase::Asking(_) | Phase::Leaving(_), _) => {}
+            (Phase::Unsent(_) | Phase::Joining(_) | Phase::Leaving { .. }, _) => {}
         }
     }
 
-    fn answer_caller(&mut self, id: ClaimId, sent: Moment, state: State) {
+    /// Takes an answer about a claim that is joining or waiting.
+    fn answer_asker(&mut self, id: ClaimId, sent: Moment, state: State) {
         let Some(record) = self.records.get_mut(&id) else { return };
+        let Some(asker) = record.phase.asker() else { return };
         match state {
-            State::Held { token, until } if deadline(sent, until) > self.now => {
-                self.grant(id, token, deadline(sent, until))
+            State::Held { token, until } if holder_deadline(sent, until) > self.now => {
+                self.grant(id, token, sent, until);
             }
-            // A grant that arrives past its deadline is none. The next renewal makes it one, or finds it gone.
+            // The grant came too late to be trusted. The next renewal confirms it or finds it gone.
             State::Held { .. } => {
-                self.enqueue(id);
-                self.failed(
-                    id,
-                    &StoreError::Unavailable("its answers take longer than the lease".into()),
-                );
+                self.start_waiting(id, sent, state);
+                let slow = StoreError::Unavailable("its answers take longer than the lease".into());
+                self.failed(id, &slow);
             }
-            State::Waiting { .. } if record.give_up.is_some() => {
-                self.turn_away(id, Ok(Outcome::Busy))
-            }
-            State::Waiting { recheck, .. } => {
-                record.failing_since = None;
-                if let Phase::Asking(caller) | Phase::Waiting(caller, _) = &mut record.phase {
-                    caller.queued.take().map(|queued| queued.send(()));
+            State::Waiting { .. } | State::Polling { .. } => {
+                if asker.retries.caller_deadline.is_some() {
+                    return self.refuse(id, Ok(Outcome::Busy));
                 }
-                self.enqueue(id);
-                self.plan_recheck(id, recheck);
+                asker.retries.failing_since = None;
+                asker.caller.queued.take().map(|queued| queued.send(()));
+                self.start_waiting(id, sent, state);
+                self.plan_recheck(id, state);
             }
-            State::Polling { until, .. } => {
-                let recheck = Some(Duration::from_millis(5));
-                self.answer_caller(id, sent, State::Waiting { until, recheck });
-            }
+            // The store has added no claim, so there is nothing to withdraw.
             State::Busy => {
-                record.sent = false;
-                self.turn_away(id, Ok(Outcome::Busy));
+                let Some(asker) = self.leave_phase(id).and_then(Phase::into_asker) else { return };
+                self.alarms.clear(Alarm::Deadline(id));
+                self.finish(id, Ok(()));
+                let _ = asker.caller.reply.send(Ok(Outcome::Busy));
             }
             State::Mismatch(theirs) => {
-                let cause = format!(
-                    "this call asks for {}, and another for {}",
-                    record.claim.mode,
-                    Mode::Slots(theirs)
-                );
-                let mismatch = Error::Mismatch { name: record.claim.name.to_string(), cause };
-                self.turn_away(id, Err(mismatch));
+                let (name, ours) = (record.claim.name.to_string(), record.claim.mode);
+                let cause =
+                    format!("this call asks for {ours}, and another for {}", Mode::Slots(theirs));
+                self.refuse(id, Err(Error::Mismatch { name, cause }));
             }
-            State::Revoked => self.turn_away(id, Ok(Outcome::Missed)),
-            // It expired, or the store forgot it. It joins again, at the end of the queue.
+            State::Revoked => self.refuse(id, Ok(Outcome::Missed)),
+            // The claim expired, or the store lost it. It joins again, at the end of the queue.
             State::Gone | State::Withdrawn => {
-                record.renewal = Renewal::Off;
-                if let Some(caller) = self.take_caller(id) {
-                    self.advance(id, Phase::Asking(caller));
-                    self.send_next(id);
-                }
+                let Some(asker) = self.leave_phase(id).and_then(Phase::into_asker) else { return };
+                self.enter(id, Phase::Joining(asker));
+                self.queue_next_op(id);
             }
         }
     }
 
-    fn enqueue(&mut self, id: ClaimId) {
-        let Some(record) =
-            self.records.get(&id).filter(|record| matches!(record.phase, Phase::Asking(_)))
-        else {
-            return;
-        };
-        let Some(line) = self.lines.get_mut(&record.claim.name) else { return };
-        let place = line.waiters.last_key_value().map_or(0, |(last, _)| last + 1);
-        line.waiters.insert(place, id);
-        if let Some(caller) = self.take_caller(id) {
-            self.advance(id, Phase::Waiting(caller, place));
-        }
+    /// The first renewal of a claim that the store has just confirmed.
+    fn first_renewal(&mut self, sent: Moment, state: State) -> Renewal {
+        let status = self.schedule_renewal(sent, Some(state));
+        Renewal { status, first_call: self.renewals.next_call }
     }
 
-    /// Only the first waiter rechecks. The others move no sooner than it does.
-    fn plan_recheck(&mut self, id: ClaimId, recheck: Option<Duration>) {
-        let Some(name) = self.records.get(&id).map(|record| &record.claim.name) else { return };
-        if self.lines.get(name).and_then(|line| line.waiters.values().next()) == Some(&id) {
-            let alarm = Alarm::Recheck(name.clone());
-            match recheck {
-                Some(after) => {
-                    self.alarms.set(alarm, self.now + after.max(Duration::from_millis(1)))
-                }
-                None => self.alarms.clear(alarm),
-            }
-        }
-    }
-
-    fn grant(&mut self, id: ClaimId, token: Token, deadline: Moment) {
+    /// Makes a joining claim a waiter. One that already waits stays as it is.
+    fn start_waiting(&mut self, id: ClaimId, sent: Moment, state: State) {
         let Some(record) = self.records.get(&id) else { return };
-        let grant = Arc::new(Grant::new(record.claim.clone(), token, self.now, deadline));
-        self.alarms.clear(Alarm::Claim(id));
-        let caller = match self.advance(id, Phase::Holding(grant.clone())) {
-            Some(Phase::Asking(caller)) => caller,
-            Some(Phase::Waiting(caller, _)) => {
-                // Those behind it may be granted too. Doubling finds n of them in log n round trips.
-                if grant.claim.mode != Mode::Exclusive {
-                    self.update_line(&grant.claim.name, |line| line.checks += 2);
+        if matches!(record.phase, Phase::Joining(_)) {
+            let place = self.batches.add_waiter(&record.claim);
+            let renewal = self.first_renewal(sent, state);
+            let Some(asker) = self.leave_phase(id).and_then(Phase::into_asker) else { return };
+            self.enter(id, Phase::Waiting { asker, place, renewal, position: None });
+        }
+    }
+
+    /// Plans the next check of a waiter that the store will not, or may not, send a hint for.
+    ///
+    /// Only the client's first waiter on a name is checked, since the others move no sooner.
+    fn plan_recheck(&mut self, id: ClaimId, state: State) {
+        let Some(record) = self.records.get_mut(&id) else { return };
+        let Phase::Waiting { position, .. } = &mut record.phase else { return };
+        if self.batches.first_waiter(&record.claim.name) != Some(id) {
+            return;
+        }
+        let gap = match state {
+            State::Polling { ahead, .. } => {
+                position.take_if(|position| position.ahead != ahead);
+                let Position { since, .. } =
+                    *position.get_or_insert(Position { ahead, since: self.now });
+                let (names, age) = (self.batches.active_names(), self.now.since(self.started));
+                timing::poll_gap(self.now.since(since), ahead, names, age)
+            }
+            State::Waiting { recheck: Some(gap), .. } => gap.max(Duration::from_millis(1)),
+            _ => return self.alarms.clear(Alarm::Recheck(id)),
+        };
+        self.alarms.set(Alarm::Recheck(id), self.now + gap);
+    }
+
+    fn grant(&mut self, id: ClaimId, token: Token, sent: Moment, until: Moment) {
+        let Some(claim) = self.records.get(&id).map(|record| record.claim.clone()) else { return };
+        let (asker, renewal) = match self.leave_phase(id) {
+            Some(Phase::Waiting { asker, renewal, .. }) => {
+                // Those behind it may be granted too. Checking two more for each that is granted
+                // finds n of them in log n round trips.
+                if claim.mode != Mode::Exclusive {
+                    self.batches.check_waiters(&claim.name, 2);
                 }
-                caller
+                (asker, renewal)
+            }
+            Some(Phase::Joining(asker)) => {
+                (asker, self.first_renewal(sent, State::Held { token, until }))
             }
             _ => return,
         };
+        let deadline = holder_deadline(sent, until);
+        let grant = Arc::new(Grant::new(claim, token, self.now, deadline, self.runtime));
+        self.alarms.clear(Alarm::Deadline(id));
+        self.enter(id, Phase::Holding { grant: grant.clone(), renewal });
         // If the caller is gone, its withdrawal is on the way.
-        let _ = caller.reply.send(Ok(Outcome::Granted(grant)));
+        let _ = asker.caller.reply.send(Ok(Outcome::Granted(grant)));
     }
 
-    /// Decides whether a claim whose request failed tries again.
-    pub(super) fn failed(&mut self, id: ClaimId, error: &StoreError) {
+    /// Decides whether a claim whose request has failed goes on trying.
+    fn failed(&mut self, id: ClaimId, error: &StoreError) {
         let Some(record) = self.records.get_mut(&id) else { return };
-        // A store that is paused does answer, and its pause has an end.
-        if matches!(error, StoreError::Paused(_)) {
-            record.failing_since = None;
-        }
-        // After a lease of failures the store has dropped the claim by itself.
-        let hopeless = self.now.since(*record.failing_since.get_or_insert(self.now)) >= self.lease;
-        let impatient = record.give_up.is_some_and(|at| at <= self.now);
-        match &mut record.phase {
-            Phase::Asking(_) if !error.is_transient() => {
-                self.turn_away(id, Err(error.at(&self.store)))
+        let is_new = matches!(record.phase, Phase::Unsent(_) | Phase::Joining(_));
+        if let Some(asker) = record.phase.asker() {
+            // A store that is paused or has no free connection is not down, and is waited for.
+            if matches!(error, StoreError::Paused(_) | StoreError::Overloaded(_)) {
+                asker.retries.failing_since = None;
             }
-            Phase::Asking(_) | Phase::Waiting(..) if hopeless || impatient => {
-                self.turn_away(id, Err(error.at(&self.store)))
+            if asker.retries.note_failure(self.now) >= self.lease
+                || asker.retries.is_past_deadline(self.now)
+                || (is_new && !error.is_transient())
+            {
+                self.refuse(id, Err(error.at(&self.address)));
             }
-            Phase::Asking(_) | Phase::Waiting(..) => {}
-            Phase::Holding(_) => self.withdraw_when_over(id),
-            Phase::Leaving(reply) => {
-                if impatient && let Some(reply) = reply.take() {
-                    let _ = reply.send(Err(error.at(&self.store)));
-                }
-                if let Some(closing) = self.closing.as_mut().filter(|_| impatient) {
-                    closing.result = Err(error.at(&self.store));
-                }
-                if hopeless || (impatient && self.closing.is_some()) {
-                    self.forget(id, Err(error.at(&self.store)));
+        } else if let Phase::Leaving { confirmation, retries } = &mut record.phase {
+            // After a lease of failures, the store has dropped the claim by itself.
+            let mut gives_up = retries.note_failure(self.now) >= self.lease;
+            if retries.is_past_deadline(self.now) {
+                std::mem::take(confirmation).send(Err(error.at(&self.address)));
+                if let Some(closing) = &mut self.closing {
+                    (closing.result, gives_up) = (Err(error.at(&self.address)), true);
                 }
             }
+            if gives_up {
+                self.finish(id, Err(error.at(&self.address)));
+            }
+        } else {
+            self.withdraw_when_over(id);
         }
-    }
-
-    /// Returns the error of a call that failed as a whole: that is about the store, not a name.
-    pub(super) fn observe<'a>(
-        &mut self,
-        results: &'a [Result<State, StoreError>],
-    ) -> Option<&'a StoreError> {
-        let mut errors = results.iter().filter_map(|result| result.as_ref().err());
-        let pause = errors.clone().find(|error| matches!(error, StoreError::Paused(_)));
-        let outage = errors.next().filter(|_| results.iter().all(Result::is_err));
-        if outage.is_none() {
-            self.last_answer = self.now;
-        }
-        self.health.observe(&self.store, pause.or(outage));
-        outage.filter(|error| matches!(error, StoreError::Unavailable(_)))
     }
 }

@@ -1,145 +1,248 @@
 //! The task that connects the keeper to its callers, its store and the clock.
 
-use std::future::poll_fn;
-use std::pin::{Pin, pin};
-use std::sync::Arc;
-use std::task::Poll;
+use std::panic::AssertUnwindSafe;
+use std::pin::pin;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::task::{coop, yield_now};
 use tokio::time::{sleep, timeout};
 
-use super::{Keeper, Message};
-use crate::DistributedLock;
-use crate::store::{Claim, MAX_BATCH, MAX_IN_FLIGHT, Moment, Op, State, StoreError};
-use crate::time_limit::{REQUEST_TIMEOUT, within};
+use super::answers::Answers;
+use super::message::Message;
+use super::requests::{Batch, RenewalCall};
+use super::state::Keeper;
+use super::sweeps::{CLOSING_SWEEP_TIMEOUT, SWEEP_TIMEOUT, Sweeps};
+use crate::runtime::Runtime;
+use crate::store::{MAX_BATCH, MAX_IN_FLIGHT, Moment, State, StoreError, Wake};
+use crate::time_limit::{REQUEST_TIMEOUT, timed, within};
+use crate::{DistributedLock, Error, Loss, telemetry};
 
-const RENEWALS_IN_FLIGHT: usize = 2;
+type Store = Arc<dyn DistributedLock>;
 
-/// Runs until the client is closed, or dropped with all its guards, and its claims are withdrawn.
-pub(crate) async fn run(store: Arc<dyn DistributedLock>, mut inbox: UnboundedReceiver<Message>) {
-    let mut keeper = Keeper::new(store.config(), Moment::now());
-    serve(&mut keeper, &*store, &mut inbox).await;
-    let _ = timeout(REQUEST_TIMEOUT, store.close()).await;
-    inbox.close();
-    while let Some(message) = inbox.recv().await {
-        keeper.receive(message);
-    }
-    let closing = keeper.close();
-    for reply in closing.replies.drain(..) {
-        let _ = reply.send(closing.result.clone());
+pub(super) struct Driver {
+    keeper: Keeper,
+    inbox: UnboundedReceiver<Message>,
+    /// The calls to the store that are under way.
+    calls: FuturesUnordered<BoxFuture<'static, Event>>,
+    sweeps: Sweeps,
+    panic: Arc<OnceLock<Error>>,
+}
+
+enum Event {
+    Applied(Batch, Answers),
+    Renewed(RenewalCall, Answers),
+    /// The renewal has had its time, but is logging in. The future is the rest of it.
+    RenewalOverdue(RenewalCall, BoxFuture<'static, Event>),
+    Changed(Wake),
+    Swept {
+        started: Moment,
+    },
+}
+
+/// Owns a driver for as long as its runtime does. It is empty once the driver has finished.
+struct Task {
+    driver: Option<Driver>,
+    can_move: bool,
+}
+
+impl Drop for Task {
+    /// A driver is still here only if it ran on a test's runtime, which has ended.
+    fn drop(&mut self) {
+        let Some(mut driver) = self.driver.take() else { return };
+        if self.can_move {
+            let runtime = driver.keeper.runtime.without_caller();
+            runtime.spawn(Self { driver: Some(driver), can_move: false }.run());
+        } else {
+            driver.keeper.abandon(Loss::Closed);
+        }
     }
 }
 
-async fn serve(
-    keeper: &mut Keeper,
-    store: &dyn DistributedLock,
-    inbox: &mut UnboundedReceiver<Message>,
-) {
-    let (mut batches, mut renewals) = (Vec::new(), Vec::new());
-    let mut changed = store.changed();
-    let (mut timer, mut timer_at) = (pin!(sleep(Duration::ZERO)), None);
-    let mut open = true;
+impl Task {
+    async fn run(mut self) {
+        if let Some(driver) = &mut self.driver {
+            driver.run().await;
+        }
+        self.driver = None;
+    }
+}
 
-    while !keeper.is_done() {
-        while renewals.len() < RENEWALS_IN_FLIGHT
-            && let Some(claims) = keeper.next_renewal()
-        {
-            renewals.push(Box::pin(renew(store, claims)));
-        }
-        while let Some(ops) = keeper.next_batch() {
-            batches.push(Box::pin(apply(store, ops)));
-        }
-        if keeper.next_alarm() != timer_at {
-            timer_at = keeper.next_alarm();
-            timer_at.inspect(|at| timer.as_mut().reset(at.instant()));
-        }
+impl Driver {
+    pub(super) fn new(
+        store: Store,
+        runtime: Runtime,
+        inbox: UnboundedReceiver<Message>,
+        panic: Arc<OnceLock<Error>>,
+    ) -> Self {
+        let calls = FuturesUnordered::from_iter([changed(store.clone()).boxed()]);
+        let keeper = Keeper::new(store, runtime, Moment::now());
+        Self { sweeps: Sweeps::new(keeper.lease, keeper.now), keeper, inbox, calls, panic }
+    }
 
-        tokio::select! {
-            biased;
-            call = first_done(&mut renewals) => {
-                keeper.tick(Moment::now());
-                keeper.renewed(&call.requests, call.sent, call.results);
+    /// Starts the task. If it runs on a test's runtime and `can_move`, it goes on on the I/O thread
+    /// when that runtime ends. That needs a store with no sockets or timers.
+    pub(super) fn spawn(self, can_move: bool) {
+        self.keeper.runtime.spawn(Task { driver: Some(self), can_move }.run());
+    }
+
+    /// Runs until the client is closed, or dropped with all its guards, or something panics.
+    async fn run(&mut self) {
+        if let Err(panic) = AssertUnwindSafe(self.serve()).catch_unwind().await {
+            self.fail(Error::panicked(self.keeper.address.clone(), &*panic));
+        }
+        // This also follows a panic, or a ZooKeeper session would keep its locks for ever.
+        if let Err(panic) = AssertUnwindSafe(self.close_store()).catch_unwind().await {
+            self.fail(Error::panicked(self.keeper.address.clone(), &*panic));
+        }
+        self.inbox.close();
+        while let Some(message) = self.inbox.recv().await {
+            self.keeper.receive(message);
+        }
+        let closing = self.keeper.close();
+        let result = self.panic.get().cloned().map_or(closing.result.clone(), Err);
+        closing.replies.drain(..).for_each(|reply| _ = reply.send(result.clone()));
+    }
+
+    /// The error is set first, since callers look for it when their replies are dropped.
+    fn fail(&mut self, error: Error) {
+        tracing::error!(%error, "the lock client has stopped");
+        let _ = self.panic.set(error);
+        self.keeper.abandon(Loss::Panicked);
+        self.keeper.close();
+    }
+
+    async fn serve(&mut self) {
+        let (mut timer, mut timer_at) = (pin!(sleep(Duration::ZERO)), None);
+        let mut has_callers = true;
+        loop {
+            self.start_calls();
+            if self.keeper.is_done() {
+                return;
             }
-            call = first_done(&mut batches) => {
-                keeper.tick(Moment::now());
-                keeper.applied(&call.requests, call.sent, call.results);
+            let next = self.keeper.next_alarm().into_iter().chain(self.sweeps.next).min();
+            if next != timer_at {
+                timer_at = next;
+                next.inspect(|at| timer.as_mut().reset(at.instant()));
             }
-            () = &mut timer, if timer_at.is_some() => {
-                timer_at = None;
-                keeper.tick(Moment::now());
-            }
-            wake = &mut changed => {
-                changed = store.changed();
-                keeper.tick(Moment::now());
-                keeper.wake(wake);
-            }
-            message = inbox.recv(), if open => {
-                // The callers that are about to speak get into the same batch.
-                tokio::task::yield_now().await;
-                keeper.tick(Moment::now());
-                open = message.is_some();
-                let more = std::iter::from_fn(|| inbox.try_recv().ok()).take(MAX_BATCH * MAX_IN_FLIGHT);
-                message.into_iter().chain(more).for_each(|message| keeper.receive(message));
-                if !open {
-                    keeper.close();
+            tokio::select! {
+                biased;
+                Some(event) = self.calls.next() => {
+                    self.keeper.tick(Moment::now());
+                    self.handle(event);
+                }
+                () = &mut timer, if timer_at.is_some() => {
+                    timer_at = None;
+                    self.keeper.tick(Moment::now());
+                }
+                message = self.inbox.recv(), if has_callers => {
+                    self.keeper.tick(Moment::now());
+                    match message {
+                        Some(message) => self.keeper.receive(message),
+                        None => (has_callers, _) = (false, self.keeper.close()),
+                    }
+                    // Callers that are about to send a message get into the same batch.
+                    yield_now().await;
                 }
             }
-        }
-    }
-}
-
-/// Takes out the first call that finishes.
-///
-/// `FuturesUnordered` would wake this task once more for each call, and with it a second thread.
-async fn first_done<F: Future>(calls: &mut Vec<Pin<Box<F>>>) -> F::Output {
-    poll_fn(|task| {
-        for (place, call) in calls.iter_mut().enumerate() {
-            if let Poll::Ready(output) = call.as_mut().poll(task) {
-                calls.remove(place);
-                return Poll::Ready(output);
+            // Other clients share the thread, even if this one's store answers at once.
+            coop::consume_budget().await;
+            self.keeper.tick(Moment::now());
+            for _ in 0..MAX_BATCH * MAX_IN_FLIGHT {
+                let Ok(message) = self.inbox.try_recv() else { break };
+                self.keeper.receive(message);
             }
         }
-        Poll::Pending
-    })
-    .await
-}
+    }
 
-/// A finished call to the store, with one result for each request.
-struct Call<T> {
-    requests: Vec<T>,
-    sent: Moment,
-    results: Vec<Result<State, StoreError>>,
-}
+    fn start_calls(&mut self) {
+        let Self { keeper, calls, sweeps, .. } = self;
+        if !keeper.records.is_empty() {
+            sweeps.note_activity(keeper.now);
+        }
+        while let Some(call) = keeper.next_renewal() {
+            calls.push(renew(keeper.store.clone(), call).boxed());
+        }
+        while let Some(batch) = keeper.next_batch() {
+            calls.push(apply(keeper.store.clone(), batch).boxed());
+        }
+        if sweeps.start_if_due(keeper.now) {
+            calls.push(sweep(keeper.store.clone()).boxed());
+        }
+    }
 
-impl<T> Call<T> {
-    fn new(
-        requests: Vec<T>,
-        sent: Moment,
-        results: Result<Vec<Result<State, StoreError>>, StoreError>,
-    ) -> Self {
-        let results = match results {
-            Ok(results) if results.len() == requests.len() => results,
-            Ok(_) => vec![
-                Err(StoreError::Unfit(
-                    "the backend must give one result for each request".into()
-                ));
-                requests.len()
-            ],
-            Err(error) => vec![Err(error); requests.len()],
-        };
-        Self { requests, sent, results }
+    fn handle(&mut self, event: Event) {
+        match event {
+            Event::Applied(batch, answers) => self.keeper.batch_answered(batch, answers),
+            Event::Renewed(call, answers) => self.keeper.renewal_answered(&call, answers),
+            Event::RenewalOverdue(call, rest) => {
+                self.keeper.renewal_overdue(&call);
+                self.calls.push(rest);
+            }
+            Event::Changed(wake) => {
+                self.keeper.wake(wake);
+                self.calls.push(changed(self.keeper.store.clone()).boxed());
+            }
+            Event::Swept { started } => self.sweeps.finished(started, self.keeper.now),
+        }
+    }
+
+    async fn close_store(&mut self) {
+        self.calls.clear();
+        let Keeper { store, observations, .. } = &self.keeper;
+        // Where every client is short-lived, this is the only sweep that ever runs.
+        if !self.sweeps.has_swept && observations.values().any(|seen| seen.is_working()) {
+            let _ = timeout(CLOSING_SWEEP_TIMEOUT, store.sweep()).await;
+        }
+        let _ = timeout(REQUEST_TIMEOUT, store.close()).await;
     }
 }
 
-async fn apply(store: &dyn DistributedLock, ops: Vec<Op>) -> Call<Op> {
-    let sent = Moment::now();
-    let results = within(REQUEST_TIMEOUT, store.apply(&ops)).await;
-    Call::new(ops, sent, results)
+async fn apply(store: Store, batch: Batch) -> Event {
+    let outcome = timed(REQUEST_TIMEOUT, store.apply(&batch.ops)).await;
+    let answers = answers(batch.ops.len(), outcome);
+    Event::Applied(batch, answers)
 }
 
-async fn renew(store: &dyn DistributedLock, claims: Vec<Claim>) -> Call<Claim> {
-    let sent = Moment::now();
-    let results = within(store.config().request_timeout(), store.renew(&claims)).await;
-    Call::new(claims, sent, results)
+async fn renew(store: Store, call: RenewalCall) -> Event {
+    let (limit, overdue) = (store.config().request_timeout(), call.clone());
+    let mut renewing = async move {
+        let outcome = timed(limit, store.renew(&call.claims)).await;
+        let answers = answers(call.claims.len(), outcome);
+        Event::Renewed(call, answers)
+    }
+    .boxed();
+    let in_time = timeout(limit, &mut renewing).await;
+    in_time.unwrap_or(Event::RenewalOverdue(overdue, renewing))
+}
+
+async fn changed(store: Store) -> Event {
+    Event::Changed(store.changed().await)
+}
+
+async fn sweep(store: Store) -> Event {
+    let started = Moment::now();
+    if let Ok(Err(error)) = within(SWEEP_TIMEOUT, store.sweep()).await {
+        telemetry::sweep_failed(store.config(), &error);
+    }
+    Event::Swept { started }
+}
+
+/// Makes sure that there is one result for each of `count` requests.
+fn answers(
+    count: usize,
+    (outcome, took): (Result<Vec<Result<State, StoreError>>, StoreError>, Duration),
+) -> Answers {
+    let miscounted =
+        || StoreError::Unfit("the backend must give one result for each request".into());
+    let results = match outcome {
+        Ok(results) if results.len() == count => results,
+        Ok(_) => vec![Err(miscounted()); count],
+        Err(error) => vec![Err(error); count],
+    };
+    Answers { results, took }
 }

@@ -1,88 +1,140 @@
-//! What the keeper knows of one claim, and what callers tell it.
+//! What the keeper knows of each claim.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use tokio::sync::oneshot;
-
-use crate::Error;
+use super::batches::Kind;
+use super::message::{Caller, Confirmation, WaitPolicy};
+use super::renewals::Renewal;
 use crate::grant::Grant;
-use crate::store::{Claim, ClaimId, Moment, Op};
-
-pub(crate) type Reply<T> = oneshot::Sender<Result<T, Error>>;
-
-/// A caller's word to the keeper.
-pub(crate) enum Message {
-    Claim(Claim, Caller),
-    /// The grant has a new `max_hold`, at which the claim is to be withdrawn.
-    Limit(ClaimId),
-    Withdraw(ClaimId, Option<Reply<()>>),
-    Close(Reply<()>),
-}
-
-/// Someone who waits for a claim's outcome.
-pub(crate) struct Caller {
-    pub patience: Patience,
-    /// Fires once the claim is known to wait behind another.
-    pub queued: Option<oneshot::Sender<()>>,
-    pub reply: Reply<Outcome>,
-}
-
-/// How long a caller waits behind others.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Patience {
-    None,
-    Until(Moment),
-    Endless,
-}
-
-/// How a claim ends up.
-pub(crate) enum Outcome<T = Arc<Grant>> {
-    Granted(T),
-    Busy,
-    /// The grant was revoked before it got here, so a new claim is needed.
-    Missed,
-}
+use crate::store::{Claim, Moment, Op};
 
 pub(super) struct Record {
     pub claim: Claim,
     pub phase: Phase,
-    pub renewal: Renewal,
-    /// Whether the store may have the claim.
-    pub sent: bool,
-    /// Whether its line has a request of it to send.
-    pub in_line: bool,
+}
+
+/// A claim goes through these in order, and may skip ahead.
+///
+/// The one way back is from `Waiting` to `Joining`, when the store has lost a waiter.
+pub(super) enum Phase {
+    /// No request has left yet, so the claim can be dropped without telling the store.
+    Unsent(Asker),
+    /// The store may have the claim, but has not confirmed it.
+    Joining(Asker),
+    /// The claim is in the store's queue.
+    Waiting {
+        asker: Asker,
+        /// Its place among this client's waiters on the name.
+        place: u64,
+        /// What the last poll said, if the store cannot notify.
+        position: Option<Position>,
+        renewal: Renewal,
+    },
+    Holding {
+        grant: Arc<Grant>,
+        renewal: Renewal,
+    },
+    /// The store has not confirmed the withdrawal.
+    Leaving {
+        confirmation: Confirmation,
+        retries: Retries,
+    },
+}
+
+/// How many claims a waiter has had ahead of it, and since when.
+#[derive(Clone, Copy)]
+pub(super) struct Position {
+    pub ahead: u32,
+    pub since: Moment,
+}
+
+/// The caller of a claim that is not granted yet, and how its requests have gone.
+pub(super) struct Asker {
+    pub caller: Caller,
+    pub retries: Retries,
+}
+
+/// Decides for how long a claim's failed requests are repeated.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Retries {
     /// When the current run of failed requests began.
     pub failing_since: Option<Moment>,
-    /// From then on, a failed request is the caller's answer.
-    pub give_up: Option<Moment>,
+    /// From this moment on, the caller is told of a failure. It is `None` while the caller is
+    /// willing to wait for the lock.
+    pub caller_deadline: Option<Moment>,
 }
 
-pub(super) enum Phase {
-    /// The store has not confirmed the claim.
-    Asking(Caller),
-    /// The claim is in the store's queue, and at this place in its line.
-    Waiting(Caller, u64),
-    Holding(Arc<Grant>),
-    /// The store has not confirmed the withdrawal.
-    Leaving(Option<Reply<()>>),
+impl Retries {
+    pub(super) fn until(deadline: Moment) -> Self {
+        Self { failing_since: None, caller_deadline: Some(deadline) }
+    }
+
+    /// Notes a failure, and returns for how long requests have been failing.
+    pub(super) fn note_failure(&mut self, now: Moment) -> Duration {
+        now.since(*self.failing_since.get_or_insert(now))
+    }
+
+    pub(super) fn is_past_deadline(self, now: Moment) -> bool {
+        self.caller_deadline.is_some_and(|deadline| deadline <= now)
+    }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Renewal {
-    Off,
-    At(Moment),
-    /// Since then. An answer to a request from before may be about a claim that has expired.
-    Started(Moment),
+impl Phase {
+    pub(super) fn asker(&mut self) -> Option<&mut Asker> {
+        match self {
+            Self::Unsent(asker) | Self::Joining(asker) | Self::Waiting { asker, .. } => Some(asker),
+            Self::Holding { .. } | Self::Leaving { .. } => None,
+        }
+    }
+
+    pub(super) fn into_asker(self) -> Option<Asker> {
+        match self {
+            Self::Unsent(asker) | Self::Joining(asker) | Self::Waiting { asker, .. } => Some(asker),
+            Self::Holding { .. } | Self::Leaving { .. } => None,
+        }
+    }
+
+    pub(super) fn renewal(&mut self) -> Option<&mut Renewal> {
+        match self {
+            Self::Waiting { renewal, .. } | Self::Holding { renewal, .. } => Some(renewal),
+            Self::Unsent(_) | Self::Joining(_) | Self::Leaving { .. } => None,
+        }
+    }
+
+    /// The kind of operation that moves a claim on from this phase.
+    pub(super) fn next_kind(&self) -> Kind {
+        match self {
+            Self::Unsent(_) | Self::Joining(_) => Kind::Join,
+            Self::Waiting { .. } | Self::Holding { .. } => Kind::Check,
+            Self::Leaving { .. } => Kind::Withdraw,
+        }
+    }
+
+    pub(super) fn mark_sent(&mut self) {
+        *self = match self.take() {
+            Self::Unsent(asker) => Self::Joining(asker),
+            other => other,
+        };
+    }
+
+    /// Moves the phase out, and leaves the claim as one that is leaving with nobody waiting for that.
+    pub(super) fn take(&mut self) -> Self {
+        let (confirmation, retries) = Default::default();
+        std::mem::replace(self, Self::Leaving { confirmation, retries })
+    }
 }
 
 impl Record {
-    /// The request that moves the claim on.
-    pub(super) fn op(&self) -> Op {
-        let op = match self.phase {
-            Phase::Asking(Caller { patience: Patience::None, .. }) => Op::Try,
-            Phase::Asking(_) => Op::Join,
-            Phase::Waiting(..) | Phase::Holding(_) => Op::Check,
-            Phase::Leaving(_) => Op::Withdraw,
+    /// The operation that moves the claim on.
+    pub(super) fn next_op(&self) -> Op {
+        let op = match &self.phase {
+            Phase::Unsent(asker) | Phase::Joining(asker) => match asker.caller.wait {
+                WaitPolicy::Never => Op::Try,
+                WaitPolicy::Until(_) | WaitPolicy::Forever => Op::Join,
+            },
+            Phase::Waiting { .. } | Phase::Holding { .. } => Op::Check,
+            Phase::Leaving { .. } => Op::Withdraw,
         };
         op(self.claim.clone())
     }

@@ -1,19 +1,20 @@
-//! A store in this process's memory.
+//! A store in this process's memory. It is the plainest backend.
 
-mod queues;
+mod data;
 
-use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::sync::watch;
 
-use self::queues::{Key, Queues};
-use crate::store::{Claim, ClaimId, MAX_BATCH, Moment, Op, Page, State, StoreError, Target, Wake};
-use crate::{Config, DistributedLock, Error, IntoConfig, Queue};
+use self::data::{Data, Key, Stamp};
+use crate::store::{
+    Claim, ClaimId, Context, MAX_BATCH, Moment, Op, Page, State, StoreError, Target, Wake,
+};
+use crate::{Config, DistributedLock, Error, IntoConfig, Queue, Token};
 
 /// A client of a store in this process's memory, for tests and for programs that run alone.
 ///
@@ -36,43 +37,26 @@ use crate::{Config, DistributedLock, Error, IntoConfig, Queue};
 /// ```
 pub struct MemoryStore {
     store: Arc<Store>,
-    client: Arc<Client>,
-    woken: tokio::sync::Mutex<UnboundedReceiver<ClaimId>>,
+    config: Config,
+    prefix: Arc<str>,
+    client: u64,
+    notifications: tokio::sync::Mutex<UnboundedReceiver<ClaimId>>,
 }
 
-#[derive(Default)]
 struct Store {
     data: Mutex<Data>,
     down: watch::Sender<bool>,
-}
-
-#[derive(Default)]
-struct Data {
-    queues: Queues,
-    /// When each was stamped, and until when it is kept.
-    stamps: HashMap<Key, (Moment, Moment)>,
-}
-
-struct Client {
-    config: Config,
-    prefix: Arc<str>,
-    wakes: UnboundedSender<ClaimId>,
-}
-
-impl Client {
-    fn key(&self, name: impl Into<Arc<str>>) -> Key {
-        (self.prefix.clone(), name.into())
-    }
-
-    fn wake(&self, id: ClaimId) {
-        let _ = self.wakes.send(id);
-    }
+    /// The store's clock counts from here.
+    origin: Moment,
 }
 
 impl MemoryStore {
     /// The first client of a new store, with the default options.
     pub fn new() -> Self {
-        Self::client_of(Arc::default(), Config::memory())
+        // The origin is far back, since a paused clock may be behind the one that is read here.
+        let origin = Moment::now() - Duration::MAX;
+        let store = Store { data: Mutex::default(), down: watch::Sender::default(), origin };
+        Self::client_of(Arc::new(store), Config::memory())
     }
 
     /// Another client of this store, with the options of a URL such as `memory://?lease=1s`.
@@ -86,17 +70,22 @@ impl MemoryStore {
     }
 
     fn client_of(store: Arc<Store>, config: Config) -> Self {
-        let (wakes, woken) = unbounded_channel();
-        let client = Arc::new(Client { prefix: config.prefix().into(), config, wakes });
-        Self { store, client, woken: woken.into() }
+        let (sender, notifications) = unbounded_channel();
+        let mut data = store.lock();
+        data.last_client += 1;
+        let client = data.last_client;
+        data.clients.insert(client, sender);
+        drop(data);
+        let prefix = config.prefix().into();
+        Self { store, config, prefix, client, notifications: notifications.into() }
     }
 
     /// Ends the leases of the holders of `name` now, and says whether there were any.
     ///
     /// Their guards learn of it when their client's task next runs, so await `lost()`.
     pub fn expire(&self, name: &str) -> bool {
-        let (mut data, now) = self.data();
-        data.queues.expire_holders(name, now)
+        let (mut data, Context { now, .. }) = self.lock();
+        data.delete_holders(name, now)
     }
 
     /// Takes the store down for all its clients, or brings it back with its data.
@@ -106,98 +95,120 @@ impl MemoryStore {
 
     /// How many names have a claim or a stamp under this client's prefix.
     pub fn stored(&self) -> usize {
-        let (data, now) = self.data();
-        let stamps = data.stamps.iter().filter(|(_, (_, until))| *until > now).map(|(key, _)| key);
-        data.queues
-            .keys(self.client.key(""))
-            .chain(stamps)
-            .filter(|key| key.0 == self.client.prefix)
-            .count()
+        let (mut data, Context { now, .. }) = self.lock();
+        data.sweep(now);
+        data.queues.keys().chain(data.stamps.keys()).filter(|key| key.0 == self.prefix).count()
     }
 
-    fn data(&self) -> (MutexGuard<'_, Data>, Moment) {
-        let mut data = self.store.data.lock().unwrap_or_else(PoisonError::into_inner);
-        let now = Moment::now();
-        data.queues.expire_due(now);
-        (data, now)
+    fn key(&self, name: impl Into<Arc<str>>) -> Key {
+        (self.prefix.clone(), name.into())
     }
 
-    fn reach<T>(&self, request: impl FnOnce(&mut Data, Moment) -> T) -> Result<T, StoreError> {
+    /// Locks the data, and then reads the clock, so that changes are in the order of their times.
+    fn lock(&self) -> (MutexGuard<'_, Data>, Context<'_>) {
+        let (data, sent) = (self.store.lock(), Moment::now());
+        let now = sent.since(self.store.origin);
+        (data, Context { config: &self.config, client: self.client, now, sent })
+    }
+
+    /// Like `lock`, unless the store is down.
+    fn reach(&self) -> Result<(MutexGuard<'_, Data>, Context<'_>), StoreError> {
         if *self.store.down.borrow() {
             return Err(StoreError::Unavailable("it was taken down".into()));
         }
-        let (mut data, now) = self.data();
-        Ok(request(&mut data, now))
+        Ok(self.lock())
+    }
+}
+
+impl Store {
+    fn lock(&self) -> MutexGuard<'_, Data> {
+        self.data.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 #[async_trait]
 impl DistributedLock for MemoryStore {
     fn config(&self) -> &Config {
-        &self.client.config
+        &self.config
     }
 
     async fn connect(&self) -> Result<(), StoreError> {
-        self.reach(|_, _| ())
+        self.reach().map(drop)
     }
 
     async fn apply(&self, ops: &[Op]) -> Vec<Result<State, StoreError>> {
-        ops.iter()
-            .map(|op| self.reach(|data, now| data.queues.apply(&self.client, op, now)))
-            .collect()
+        let apply = |op: &Op| {
+            let (mut data, context) = self.reach()?;
+            data.last_token += u64::from(matches!(op, Op::Join(_) | Op::Try(_)));
+            let token = Token::try_from(data.last_token.max(1))
+                .map_err(|_| StoreError::Full("it has run out of tokens".into()))?;
+            let key = self.key(op.claim().name.clone());
+            Ok(data.change(&key, |queue| queue.apply(op, token, context)))
+        };
+        ops.iter().map(apply).collect()
     }
 
     async fn renew(&self, claims: &[Claim]) -> Vec<Result<State, StoreError>> {
-        claims
-            .iter()
-            .map(|claim| self.reach(|data, now| data.queues.renew(claim.id, now)))
-            .collect()
+        let renew = |claim: &Claim| {
+            let (mut data, context) = self.reach()?;
+            Ok(data.change(&self.key(claim.name.clone()), |queue| queue.renew(claim.id, context)))
+        };
+        claims.iter().map(renew).collect()
     }
 
     async fn changed(&self) -> Wake {
-        let (mut down, mut woken, mut ids) =
-            (self.store.down.subscribe(), self.woken.lock().await, Vec::new());
+        let mut down = self.store.down.subscribe();
+        let (mut notifications, mut ids) = (self.notifications.lock().await, Vec::new());
         tokio::select! {
             biased;
             _ = down.changed() => Wake::All,
-            _ = woken.recv_many(&mut ids, MAX_BATCH) => Wake::Claims(ids),
+            _ = notifications.recv_many(&mut ids, MAX_BATCH) => Wake::Claims(ids),
         }
     }
 
     async fn inspect(&self, name: &str) -> Result<Queue, StoreError> {
-        self.reach(|data, now| data.queues.inspect(&self.client.key(name), now))
+        let (mut data, Context { now, .. }) = self.reach()?;
+        Ok(data.change(&self.key(name), |queue| queue.inspect(name, now)))
     }
 
     async fn list(&self, prefix: &str, cursor: Option<&str>) -> Result<Page, StoreError> {
-        self.reach(|data, now| {
-            let keys = data.queues.keys(self.client.key(cursor.unwrap_or(prefix)));
-            let mut keys =
-                keys.take_while(|key| key.0 == self.client.prefix && key.1.starts_with(prefix));
-            let queues =
-                keys.by_ref().take(MAX_BATCH).map(|key| data.queues.inspect(key, now)).collect();
-            Page { queues, next: keys.next().map(|key| key.1.to_string()) }
-        })
+        let (mut data, Context { now, .. }) = self.reach()?;
+        let mut keys = (data.queues.range(self.key(cursor.unwrap_or(prefix))..))
+            .map(|(key, _)| key.clone())
+            .take_while(|key| key.0 == self.prefix && key.1.starts_with(prefix));
+        let page: Vec<Key> = keys.by_ref().take(MAX_BATCH).collect();
+        let next = keys.next().map(|key| key.1.to_string());
+        let queues = page.iter().map(|key| data.change(key, |queue| queue.inspect(&key.1, now)));
+        Ok(Page { queues: queues.filter(|queue| !queue.holders.is_empty()).collect(), next })
     }
 
     async fn revoke(&self, name: &str, target: Target) -> Result<bool, StoreError> {
-        self.reach(|data, _| matches!(target, Target::Token(token) if data.queues.revoke(&self.client.key(name), token)))
+        let (mut data, Context { now, .. }) = self.reach()?;
+        let Target::Token(token) = target else { return Ok(false) };
+        Ok(data.change(&self.key(name), |queue| queue.revoke(token, now)))
     }
 
     async fn stamp(&self, name: &str, keep: Duration) -> Result<(), StoreError> {
-        self.reach(|data, now| {
-            if data.stamps.len() == data.stamps.capacity() {
-                data.stamps.retain(|_, (_, until)| *until > now);
-                data.stamps.reserve(data.stamps.len());
-            }
-            data.stamps.insert(self.client.key(name), (now, now + keep));
-        })
+        let (mut data, Context { now, .. }) = self.reach()?;
+        let stamp = Stamp { made_at: now, expires_at: now.saturating_add(keep) };
+        data.stamps.insert(self.key(name), stamp);
+        Ok(())
     }
 
     async fn stamped(&self, name: &str) -> Result<Option<Duration>, StoreError> {
-        self.reach(|data, now| {
-            let stamp = data.stamps.get(&self.client.key(name));
-            stamp.filter(|(_, until)| *until > now).map(|&(at, _)| now.since(at))
-        })
+        let (data, Context { now, .. }) = self.reach()?;
+        let stamp = data.stamps.get(&self.key(name)).filter(|stamp| stamp.expires_at > now);
+        Ok(stamp.map(|stamp| now.saturating_sub(stamp.made_at)))
+    }
+
+    async fn sweep(&self) -> Result<(), StoreError> {
+        self.reach().map(|(mut data, context)| data.sweep(context.now))
+    }
+}
+
+impl Drop for MemoryStore {
+    fn drop(&mut self) {
+        self.store.lock().clients.remove(&self.client);
     }
 }
 

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use crate::keeper::BRIEF_RETRY;
-use crate::plan::until;
 use crate::store::Moment;
 use crate::{Error, Form, Held, Request, Wait};
 
@@ -64,9 +63,10 @@ impl<F: Form> Cooldown<F> {
             return Err(Error::Config("a cooldown can be at most ten years".into()).into());
         }
         let (plan, deadline) = (&self.request.plan, self.request.plan.deadline());
-        // A skip needs no lock, so callers do not queue for it. An outage is for the claim to ride out.
+        // Skipping needs no lock, so callers do not queue for it. An error here is ignored, because
+        // the claim below waits out an outage.
         if !plan.is_try()
-            && let Some(Ok(Some(skipped))) = until(deadline, self.skipped()).await
+            && let Some(Ok(Some(skipped))) = plan.client.until(deadline, self.skipped()).await?
         {
             return Ok(F::done(skipped));
         }
@@ -95,23 +95,31 @@ impl<F: Form> Cooldown<F> {
     }
 
     async fn skipped<T>(&self) -> Result<Option<Run<T>>, Error> {
-        let (locks, name) = (&self.request.plan.locks, self.request.plan.name()?);
-        let ago = locks.call(|store| store.stamped(name)).await?;
+        let (client, name) = (&self.request.plan.client, self.request.plan.name()?);
+        let ago = client.query(Some(name), name.clone(), |store, name| store.stamped(name)).await?;
         Ok(ago.filter(|&ago| ago < self.period).map(|ago| Run::Skipped { ago }))
     }
 
-    /// Tries for up to a lease, while the lock keeps the next caller from reading the stamp.
+    /// Records the successful run. It tries for up to a lease, during which the lock keeps the next
+    /// caller from reading the stamp.
     async fn stamp(&self, held: &Held) {
-        let (locks, Ok(name)) = (&self.request.plan.locks, self.request.plan.name()) else {
+        let (client, Ok(name)) = (&self.request.plan.client, self.request.plan.name()) else {
             return;
         };
         let keep = self.period.max(Duration::from_millis(1));
-        let give_up = Moment::now() + locks.config().lease();
-        while let Err(error) = locks.call(|store| store.stamp(name, keep)).await {
-            if !held.is_held() || Moment::now() > give_up {
+        let give_up = Moment::now() + client.config().lease();
+        let stamp = || {
+            client.query(Some(name), (name.clone(), keep), |store, (name, keep)| {
+                store.stamp(name, *keep)
+            })
+        };
+        while let Err(error) = stamp().await {
+            if !held.is_held()
+                || Moment::now() > give_up
+                || client.sleep(BRIEF_RETRY).await.is_err()
+            {
                 return tracing::error!(name = &**name, %error, "the run was not stamped, so it may be repeated");
             }
-            tokio::time::sleep(BRIEF_RETRY).await;
         }
     }
 }

@@ -2,15 +2,16 @@
 
 use std::ops::Deref;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::watch;
-use tokio::time::sleep;
 
+use crate::client::Client;
 use crate::keeper::BRIEF_RETRY;
-use crate::{Entry, Error, Form, Held, Locks, Request, Token};
+use crate::{Entry, Error, Form, Held, Request, Token};
 
-/// One spell as the leader. It has the methods of [`Held`].
+/// One period as the leader. It has the methods of [`Held`].
 #[derive(Clone, Debug)]
 pub struct Term {
     held: Held,
@@ -79,7 +80,7 @@ impl<F: Form> Request<F> {
             let guard = match elected {
                 Ok(guard) => guard,
                 Err(Error::Unavailable { .. }) if self.plan.timeout.is_none() => {
-                    sleep(BRIEF_RETRY).await;
+                    self.plan.client.sleep(BRIEF_RETRY).await?;
                     continue;
                 }
                 Err(error) => return Ok(F::refused::<()>(error).map(|_| None)?),
@@ -105,45 +106,29 @@ impl<F: Form> Request<F> {
 /// Follows who leads a name.
 #[derive(Debug)]
 pub struct Follower {
-    locks: Locks,
+    client: Arc<Client>,
     name: String,
     /// The token of the leader that was reported last, once there has been a report.
     seen: Option<Option<Option<Token>>>,
 }
 
-impl Locks {
-    /// Who leads `name` now. Candidates tell who they are through the `label` option.
-    pub async fn leader(&self, name: impl AsRef<str>) -> Result<Option<Entry>, Error> {
-        Ok(self.inspect(name).await?.holders.into_iter().find(|holder| !holder.revoked))
-    }
-
-    /// Follows who leads `name`, without campaigning.
-    ///
-    /// ```
-    /// # lock_core::doctest(async |locks| {
-    /// let mut follower = locks.follow("scheduler");
-    /// assert_eq!(follower.changed().await?, None);
-    /// let _guard = locks.lock("scheduler").await?;
-    /// assert!(follower.changed().await?.is_some());
-    /// # Ok(()) });
-    /// ```
-    pub fn follow(&self, name: impl AsRef<str>) -> Follower {
-        Follower { locks: self.clone(), name: name.as_ref().to_owned(), seen: None }
-    }
-}
-
 impl Follower {
+    pub(crate) fn new(client: Arc<Client>, name: &str) -> Self {
+        Self { client, name: name.to_owned(), seen: None }
+    }
+
     /// The leader now, on the first call, and after that the next that differs. It is safe to cancel.
     ///
     /// It looks twenty times a lease, and at least once a second, so it may miss a shorter term.
     pub async fn changed(&mut self) -> Result<Option<Entry>, Error> {
         loop {
-            let leader = self.locks.leader(&self.name).await?;
+            let leader = self.client.inspect(&self.name).await?.into_leader();
             let seen = Some(leader.as_ref().map(|leader| leader.token));
             if std::mem::replace(&mut self.seen, seen) != seen {
                 return Ok(leader);
             }
-            sleep((self.locks.config().lease() / 20).min(Duration::from_secs(1))).await;
+            let gap = (self.client.config().lease() / 20).min(Duration::from_secs(1));
+            self.client.sleep(gap).await?;
         }
     }
 }

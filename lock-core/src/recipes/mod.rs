@@ -8,4 +8,3 @@ mod single_flight;
 pub use cooldown::{Cooldown, Run};
 pub use leader::{Follower, Term};
 pub use owner::Owner;
-pub(crate) use single_flight::Flight;

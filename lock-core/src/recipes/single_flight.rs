@@ -3,26 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{Mutex, watch};
-
-use crate::plan::{Plan, until};
+use crate::plan::Plan;
 use crate::store::Moment;
 use crate::{Error, Form, Guard, Held, Mode, Request};
 
 /// After so many waits that brought no value, a process queues to load instead of trying.
 const WAITS: usize = 3;
 
-/// The callers of one process that miss one name. One at a time is the pilot, and talks to the store.
-#[derive(Default)]
-pub(crate) struct Flight {
-    pilot: Mutex<()>,
-    /// Set once the value is in the cache, or the store has failed.
-    landed: watch::Sender<Option<Result<(), Error>>>,
-}
-
-/// What a pilot has after its turn at the store.
-enum Turn<T> {
+/// What the flight's leader has once it has asked the store.
+enum LeaderOutcome<T> {
+    /// Another process has loaded the value.
     Found(T),
+    /// This caller has the lock, and must load the value.
     Load(Guard),
     Refused(Error),
 }
@@ -58,34 +50,32 @@ impl<F: Form> Request<F> {
             if let Some(value) = look().await? {
                 return Ok(F::done(value));
             }
+            plan.client.keeper()?;
             let flight = match plan.owner {
-                // It may hold the very lock that another pilot waits for.
+                // An owner may hold the very lock that a flight's leader waits for, so it goes alone.
                 Some(_) => Arc::default(),
-                None => plan
-                    .locks
-                    .0
-                    .flights
-                    .join(name.clone(), |flight| flight.landed.borrow().is_none()),
+                None => (plan.client.flights)
+                    .get_or_insert(name.clone(), |flight| flight.outcome.borrow().is_none()),
             };
-            let mut landed = flight.landed.subscribe();
-            // Out of time, it asks the store itself: only the store can say that a lock is busy,
-            // or that the pilot has held it for too long.
+            let mut outcome = flight.outcome.subscribe();
+            // At its deadline a caller asks the store itself: only the store can say that a lock
+            // is busy, or that the leader has held it for too long.
             let takeover = plan.takeover_after.map(|age| Moment::now() + age);
-            let patience = deadline.into_iter().chain(takeover).min();
-            let _pilot = tokio::select! {
+            let wait_until = deadline.into_iter().chain(takeover).min();
+            let _leading = tokio::select! {
                 biased;
-                _ = landed.wait_for(Option::is_some) => None,
-                pilot = until(patience, flight.pilot.lock()) => pilot,
+                _ = outcome.wait_for(Option::is_some) => None,
+                leading = plan.client.until(wait_until, flight.leader.lock()) => leading?,
             };
-            let result = flight.landed.borrow().clone();
+            let result = flight.outcome.borrow().clone();
             if let Some(result) = result {
                 result?;
                 continue;
             }
 
-            let value = match take_turn(plan, deadline, &mut look).await? {
-                Turn::Found(value) => value,
-                Turn::Load(guard) => {
+            let value = match load_or_wait(plan, deadline, &mut look).await? {
+                LeaderOutcome::Found(value) => value,
+                LeaderOutcome::Load(guard) => {
                     let held = guard.held();
                     let work = async {
                         // Someone may have loaded it between the miss and the grant.
@@ -93,20 +83,20 @@ impl<F: Form> Request<F> {
                             Some(value) => value,
                             None => load(held).await?,
                         };
-                        flight.landed.send_replace(Some(Ok(())));
+                        flight.outcome.send_replace(Some(Ok(())));
                         Ok::<_, E>(value)
                     };
                     return guard.run(work).await.map(F::done);
                 }
-                Turn::Refused(error) => {
+                LeaderOutcome::Refused(error) => {
                     // The others would only wait out the same outage, one after another.
                     if deadline.is_none() {
-                        flight.landed.send_replace(Some(Err(error.clone())));
+                        flight.outcome.send_replace(Some(Err(error.clone())));
                     }
                     return Ok(F::refused(error)?);
                 }
             };
-            flight.landed.send_replace(Some(Ok(())));
+            flight.outcome.send_replace(Some(Ok(())));
             return Ok(F::done(value));
         }
     }
@@ -115,30 +105,31 @@ impl<F: Form> Request<F> {
 /// Gets the right to load, or waits for whoever has it.
 ///
 /// The wait is a shared claim, so that one release lets all processes through at once.
-async fn take_turn<T, E, Look>(
+async fn load_or_wait<T, E, Look>(
     plan: &Plan,
     deadline: Option<Moment>,
     look: &mut impl FnMut() -> Look,
-) -> Result<Turn<T>, E>
+) -> Result<LeaderOutcome<T>, E>
 where
     Look: Future<Output = Result<Option<T>, E>>,
+    E: From<Error>,
 {
     let (mut probe, mut reader) = (plan.clone(), plan.clone());
     (probe.timeout, probe.takeover_after, reader.mode) = (Some(Duration::ZERO), None, Mode::Shared);
     for _ in 0..WAITS {
-        match until(deadline.filter(|_| !plan.is_try()), probe.acquire()).await {
-            Some(Ok(guard)) => return Ok(Turn::Load(guard)),
+        match plan.client.until(deadline.filter(|_| !plan.is_try()), probe.acquire()).await? {
+            Some(Ok(guard)) => return Ok(LeaderOutcome::Load(guard)),
             Some(Err(error @ Error::Unavailable { .. })) if plan.is_try() => {
-                return Ok(Turn::Refused(error));
+                return Ok(LeaderOutcome::Refused(error));
             }
             _ => {}
         }
         if let Err(error) = reader.acquire_by(deadline).await {
-            return Ok(Turn::Refused(error));
+            return Ok(LeaderOutcome::Refused(error));
         }
         if let Some(value) = look().await? {
-            return Ok(Turn::Found(value));
+            return Ok(LeaderOutcome::Found(value));
         }
     }
-    Ok(plan.acquire_by(deadline).await.map_or_else(Turn::Refused, Turn::Load))
+    Ok(plan.acquire_by(deadline).await.map_or_else(LeaderOutcome::Refused, LeaderOutcome::Load))
 }

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::{Moment, StoreError};
+use crate::clock::Moment;
+use crate::error::StoreError;
 use crate::{Config, Safety};
 
 /// A period in which a store has lost no data. The default one has lasted for ever.

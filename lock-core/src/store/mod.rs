@@ -1,21 +1,23 @@
 //! What a backend implements, and the parts that backends share.
 
+mod claim_queue;
 mod epoch;
-mod error;
 mod limits;
 mod op;
 
+use std::any::Any;
 use std::time::Duration;
 
 use async_trait::async_trait;
 
+pub use self::claim_queue::{ClaimQueue, Context, StoredClaim};
 pub use self::epoch::Epoch;
-pub use self::error::StoreError;
 pub use self::limits::{Limits, MAX_BATCH, MAX_IN_FLIGHT, Partition};
 pub use self::op::{Op, Page, State, Target, Wake};
 pub use crate::claim::{Claim, ClaimId};
 pub use crate::clock::Moment;
 pub use crate::config::read_password;
+pub use crate::error::StoreError;
 pub use crate::time_limit::login_step;
 use crate::{Config, Finding, Queue};
 
@@ -41,7 +43,7 @@ use crate::{Config, Finding, Queue};
 /// connection of a dropped call may hang, so the next call must not use it. Wrap each step of
 /// opening a connection in [`login_step`], so that its time does not count against the call.
 #[async_trait]
-pub trait DistributedLock: Send + Sync + 'static {
+pub trait DistributedLock: Any + Send + Sync {
     /// The configuration that this client was made from.
     fn config(&self) -> &Config;
 
@@ -116,8 +118,9 @@ pub trait DistributedLock: Send + Sync + 'static {
     /// Deletes the expired claims and stamps of this client's prefix, also on names that nobody
     /// asks for again. A store that expires its data by itself leaves this method out.
     ///
-    /// The client calls it every few seconds, less often if it is slow, and briefly before
-    /// [`close`](Self::close) if it has not done so yet. It may be dropped, so work in steps.
+    /// The client calls it every few seconds, and less often if it is slow or the client is idle.
+    /// A client that ends sooner calls it briefly before [`close`](Self::close). It may be
+    /// dropped, so work in steps.
     async fn sweep(&self) -> Result<(), StoreError> {
         Ok(())
     }

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::{Claim, ClaimId, Moment};
+use crate::claim::{Claim, ClaimId};
+use crate::clock::Moment;
 use crate::{Queue, Token};
 
 /// A request about one claim. Each is safe to repeat.
@@ -71,6 +72,18 @@ pub enum State {
     Withdrawn,
     /// The store has no such claim.
     Gone,
+}
+
+impl State {
+    /// Until when the store keeps the claim, if it is held or waits.
+    pub fn until(self) -> Option<Moment> {
+        match self {
+            Self::Held { until, .. }
+            | Self::Waiting { until, .. }
+            | Self::Polling { until, .. } => Some(until),
+            _ => None,
+        }
+    }
 }
 
 /// Which claims are worth a check.

@@ -4,20 +4,10 @@ use std::ops::Range;
 
 use allocation_counter::measure;
 use futures_util::future::join_all;
-use lock_core::store::{Moment, Op, State};
-use lock_core::{Error, Guard, Locks, Token};
+use lock_core::{Error, Guard, Locks};
 
 use crate::runtime::paused;
-use crate::stub::{LEASE, client};
-
-fn grants_everything() -> Locks {
-    client(|op| {
-        Some(Ok(match op {
-            Op::Withdraw(_) => State::Withdrawn,
-            _ => State::Held { token: Token::try_from(1_u64).ok()?, until: Moment::now() + LEASE },
-        }))
-    })
-}
+use crate::stub::{LEASE, grants_everything};
 
 async fn hold(locks: &Locks, names: Range<u32>) -> Vec<Guard> {
     let calls = names.map(|name| locks.lock(format!("order:{name}")).into_future());

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use lock_core::store::{Claim, Op, Page, State, StoreError, Target, Wake};
-use lock_core::{Config, DistributedLock, Locks, Queue};
+use lock_core::store::{Claim, Moment, Op, Page, State, StoreError, Target, Wake};
+use lock_core::{Config, DistributedLock, Locks, Queue, Token};
 
 pub(crate) const LEASE: Duration = Duration::from_secs(10);
 
@@ -13,6 +13,16 @@ pub(crate) fn client(
     answer: impl Fn(&Op) -> Option<Result<State, StoreError>> + Send + Sync + 'static,
 ) -> Locks {
     Locks::new(Stub { config: "stub://".parse().unwrap(), answer })
+}
+
+#[allow(dead_code, reason = "not every test program that includes this file uses it")]
+pub(crate) fn grants_everything() -> Locks {
+    client(|op| {
+        Some(Ok(match op {
+            Op::Withdraw(_) => State::Withdrawn,
+            _ => State::Held { token: Token::try_from(1_u64).ok()?, until: Moment::now() + LEASE },
+        }))
+    })
 }
 
 struct Stub<F> {

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use lock_core::store::{Claim, Op, Page, State, StoreError, Target, Wake};
+use lock_core::store::{Claim, Limits, Op, Page, Partition, State, StoreError, Target, Wake};
 use lock_core::{Config, DistributedLock, Queue};
 use tokio::sync::watch;
 
@@ -35,7 +35,7 @@ pub(super) struct Link {
     pub renewals_to_fail: AtomicUsize,
     /// How many claims the backend has named in hints.
     pub woken: AtomicUsize,
-    delayed: Mutex<Vec<Op>>,
+    delayed: Mutex<Vec<Vec<Op>>>,
 }
 
 fn take(count: &AtomicUsize) -> bool {
@@ -66,8 +66,11 @@ impl Link {
 
     /// Sends what was delayed, and says how many requests that was.
     pub(super) async fn deliver_late(&self) -> usize {
-        let ops = std::mem::take(&mut *self.delayed.lock().unwrap());
-        self.store.apply(&ops).await.iter().flatten().count()
+        let (batches, mut answered) = (std::mem::take(&mut *self.delayed.lock().unwrap()), 0);
+        for ops in batches {
+            answered += self.store.apply(&ops).await.iter().flatten().count();
+        }
+        answered
     }
 
     async fn pass(&self) -> Result<(), StoreError> {
@@ -86,6 +89,18 @@ impl DistributedLock for Link {
         self.store.config()
     }
 
+    fn limits(&self) -> Limits {
+        self.store.limits()
+    }
+
+    fn partition(&self, name: &str) -> Partition {
+        self.store.partition(name)
+    }
+
+    fn check_capacity(&self, claims: usize, name_bytes: usize) -> Result<(), StoreError> {
+        self.store.check_capacity(claims, name_bytes)
+    }
+
     async fn connect(&self) -> Result<(), StoreError> {
         self.pass().await?;
         self.store.connect().await
@@ -93,7 +108,7 @@ impl DistributedLock for Link {
 
     async fn apply(&self, ops: &[Op]) -> Vec<Result<State, StoreError>> {
         if take(&self.batches_to_delay) {
-            self.delayed.lock().unwrap().extend_from_slice(ops);
+            self.delayed.lock().unwrap().push(ops.to_vec());
         } else if self.pass().await.is_ok() {
             let results = self.store.apply(ops).await;
             if !take(&self.replies_to_lose) {
@@ -145,6 +160,11 @@ impl DistributedLock for Link {
     async fn stamped(&self, name: &str) -> Result<Option<Duration>, StoreError> {
         self.pass().await?;
         self.store.stamped(name).await
+    }
+
+    async fn sweep(&self) -> Result<(), StoreError> {
+        self.pass().await?;
+        self.store.sweep().await
     }
 
     async fn close(&self) {
