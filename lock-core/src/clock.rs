@@ -18,7 +18,8 @@ pub struct Moment(Instant);
 impl Moment {
     /// The current time.
     pub fn now() -> Self {
-        Self(Instant::now() + suspended())
+        // Some systems have no instant before their boot, so moments are shifted to leave room for the past.
+        Self(Instant::now() + suspended() + FOREVER)
     }
 
     /// The time from `earlier` to this moment, or zero if `earlier` is later.
@@ -28,7 +29,7 @@ impl Moment {
 
     /// The same moment for tokio's timers, which stand still during a suspend.
     pub fn instant(self) -> Instant {
-        (self - suspended()).0
+        self.0.checked_sub(suspended() + FOREVER).unwrap_or_else(Instant::now)
     }
 }
 
