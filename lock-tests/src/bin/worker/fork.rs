@@ -2,8 +2,8 @@
 //!
 //! Both processes check what they see, and a failed check reaches the test as a panic's report.
 
-use fencelock::Error;
 use fencelock::blocking::{self, Guard, Locks};
+use fencelock::{Error, Loss};
 use rustix::process::{WaitOptions, wait};
 
 use crate::die_with_parent;
@@ -29,11 +29,11 @@ pub fn fork_while_holding(url: &str) {
 fn child(url: &str, inherited: Locks, [released, dropped]: [Guard; 2]) {
     die_with_parent();
     assert!(!released.is_held() && !dropped.is_held(), "the child holds its parent's locks");
-    assert!(matches!(released.lost(), Error::Lost { .. }));
-    assert!(matches!(released.release(), Err(Error::Lost { .. })));
+    assert!(matches!(released.lost(), Error::Lost { cause: Loss::Forked, .. }));
+    assert!(matches!(released.release(), Err(Error::Lost { cause: Loss::Forked, .. })));
     drop(dropped);
-    assert!(inherited.lock(CHILDS_OWN).acquire().is_err());
-    assert!(inherited.inspect(CHILDS_OWN).is_err());
+    assert!(matches!(inherited.lock(CHILDS_OWN).acquire(), Err(Error::Forked)));
+    assert_eq!(inherited.inspect(CHILDS_OWN), Err(Error::Forked));
     drop(inherited);
 
     let locks = blocking::connect(url).unwrap();
