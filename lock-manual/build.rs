@@ -7,9 +7,12 @@ use std::{env, fs};
 const FENCE: &str = "```";
 
 fn main() -> Result<(), Box<dyn Error>> {
-    println!("cargo::rerun-if-changed=../README.md\ncargo::rerun-if-changed=../docs");
-    let mut paths = vec![PathBuf::from("../README.md")];
-    for entry in fs::read_dir("../docs")? {
+    // `scripts/test upgrade` sets this, to test the last release's pages against the current code.
+    println!("cargo::rerun-if-env-changed=FENCELOCK_MANUAL_ROOT");
+    let root = env::var("FENCELOCK_MANUAL_ROOT").unwrap_or_else(|_| "..".into());
+    println!("cargo::rerun-if-changed={root}/README.md\ncargo::rerun-if-changed={root}/docs");
+    let mut paths = vec![PathBuf::from(format!("{root}/README.md"))];
+    for entry in fs::read_dir(format!("{root}/docs"))? {
         paths.push(entry?.path());
     }
     let mut modules = String::new();
