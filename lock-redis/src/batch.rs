@@ -1,191 +1,186 @@
-//! Sends operations to `lua/alone.lua` and `lua/batch.lua`, and reads their answers.
+//! Turns a batch of operations into calls of the batch script, and reads the answers.
+//!
+//! `lua/batch_start.lua` describes the script's arguments and answers.
 
-use std::iter::repeat;
 use std::time::Duration;
 
-use foldhash::{HashSet, HashSetExt};
+use futures_util::future::join_all;
 use lock_core::store::{Claim, Moment, Op, State, StoreError};
 use lock_core::{Mode, Token};
 use redis::{Cmd, RedisWrite, Value};
 
-use crate::client::{Client, Reply};
-use crate::error::{full, garbled, parse};
+use crate::client::{Calls, Client, Reply};
+use crate::error::{memory_full, migrating, parse, parse_script_reply, unexpected_reply};
 use crate::keys::Slot;
-use crate::node::Lane;
-use crate::recovery::{Verdict, millis};
-use crate::script::BATCH;
-use crate::settings::Kind;
-use crate::wake::Wakes;
+use crate::migration;
+use crate::script::{BATCH, millis};
+use crate::server_check::ServerCheck;
+use crate::settings::{Kind, Settings};
 
-/// What a client that cannot publish gives as its id, so that those behind it poll.
-const MUTE: &str = "-";
+/// A client that may not publish gives this in place of its id, so that the waiters behind it poll.
+const CANNOT_PUBLISH: &str = "-";
 
-/// An operation as the script takes it.
+/// An [`Op`] or a renewal.
 #[derive(Clone, Copy)]
 pub(crate) struct Operation<'a> {
-    /// Its place in the batch.
-    position: usize,
-    pub kind: u8,
-    pub claim: &'a Claim,
-    group: Group,
+    action: Action,
+    claim: &'a Claim,
 }
 
-/// The script takes operations in this order. It has a short way for each group but the last.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Group {
-    Withdrawals,
-    Renewals,
-    Joins,
-    /// Checks, and whatever follows another operation on its name.
-    Queued,
+/// Each value is the letter by which the script knows the action.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+enum Action {
+    Withdraw = b'w',
+    Join = b'j',
+    Try = b't',
+    Check = b'c',
+    Renew = b'r',
 }
-
-pub(crate) const RENEW: u8 = b'r';
-pub(crate) const WITHDRAW: u8 = b'w';
 
 impl<'a> Operation<'a> {
-    pub(crate) fn of((position, op): (usize, &'a Op)) -> Self {
-        let (kind, group) = match op {
-            Op::Join(_) => (b'j', Group::Joins),
-            Op::Try(_) => (b't', Group::Joins),
-            Op::Check(_) => (b'c', Group::Queued),
-            Op::Withdraw(_) => (WITHDRAW, Group::Withdrawals),
+    pub(crate) fn renewal(claim: &'a Claim) -> Self {
+        Self { action: Action::Renew, claim }
+    }
+}
+
+impl<'a> From<&'a Op> for Operation<'a> {
+    fn from(op: &'a Op) -> Self {
+        let action = match op {
+            Op::Withdraw(_) => Action::Withdraw,
+            Op::Join(_) => Action::Join,
+            Op::Try(_) => Action::Try,
+            Op::Check(_) => Action::Check,
         };
-        Self { position, kind, claim: op.claim(), group }
-    }
-
-    pub(crate) fn renewal((position, claim): (usize, &'a Claim)) -> Self {
-        Self { position, kind: RENEW, claim, group: Group::Renewals }
+        Self { action, claim: op.claim() }
     }
 }
 
-impl Client {
-    /// One script call for the whole batch, or in Cluster for each slot.
-    pub(crate) async fn batch(
-        &self,
-        lane: Lane,
-        mut ops: Vec<Operation<'_>>,
-        wakes: &Wakes,
-    ) -> Vec<Result<State, StoreError>> {
-        let (sent, deadline) = (Moment::now(), self.deadline());
-        let mut names = HashSet::with_capacity(ops.len());
-        for op in ops.iter_mut().filter(|op| !names.insert(&op.claim.name)) {
-            op.group = Group::Queued;
-        }
-        ops.sort_by_key(|op| op.group);
+/// The operations of one script call, each with its position in the batch.
+type Group<'a> = Vec<(usize, Operation<'a>)>;
 
-        let mut states = Vec::with_capacity(ops.len());
-        let calls = self.keys.by_slot(ops.into_iter().map(|it| (&*it.claim.name, it)));
-        let replies = self
-            .run(&BATCH, lane, &calls, &|call, slot, ops, verdict| {
-                self.write_batch(call, slot, ops, verdict, sent);
-            })
-            .await;
+/// Carries out `ops` in one script call, or in a Cluster in one for each slot.
+pub(crate) async fn run(
+    client: &Client,
+    ops: Vec<Operation<'_>>,
+) -> Vec<Result<State, StoreError>> {
+    let (settings, sent) = (&*client.settings, Moment::now());
+    let numbered = ops.iter().enumerate().map(|(position, op)| (&*op.claim.name, (position, *op)));
+    let groups = settings.keys.by_slot(numbered);
+    // A server's eviction policy can change at any time, but only new claims depend on it.
+    let adds_claims = ops.iter().any(|op| matches!(op.action, Action::Join | Action::Try));
+    let calls = Calls {
+        script: &BATCH,
+        checked_since: adds_claims.then(|| sent - settings.config.lease()),
+        arguments: &|command, slot, group, check| {
+            write_call(command, settings, slot, group, check, sent)
+        },
+    };
 
-        for (ops, reply) in replies {
-            match reply.and_then(|reply| self.read_batch(reply, ops, sent, wakes)) {
-                Ok(answers) => states.extend(ops.iter().zip(answers)),
-                Err(error) => states.extend(ops.iter().zip(repeat(Err(error)))),
-            }
-        }
-        self.retry_migrating(lane, &mut states, deadline).await;
-        states.sort_by_key(|(op, _)| op.position);
-        states.into_iter().map(|(_, state)| state).collect()
+    let mut states = Vec::with_capacity(ops.len());
+    for (group, reply) in client.call_each(&groups, &calls).await {
+        let answers = reply.and_then(|reply| read_reply(reply, settings, group.len(), sent));
+        let answers = answers.unwrap_or_else(|error| vec![Err(error); group.len()]);
+        states.extend(group.iter().map(|(position, _)| *position).zip(answers));
     }
-
-    fn read_batch(
-        &self,
-        Reply { value, verdict, confirmed }: Reply,
-        ops: &[Operation],
-        sent: Moment,
-        wakes: &Wakes,
-    ) -> Result<Vec<Result<State, StoreError>>, StoreError> {
-        // The next primary's pause may start right after `confirmed`.
-        let limit = confirmed.unwrap_or(sent).min(sent) + self.settings.config.lease();
-        let reader = Reader { sent, limit, verdict: &verdict, wakes };
-        match value {
-            Value::Int(ticket) => {
-                let usual =
-                    |it: &Operation| Value::Int(if it.kind == WITHDRAW { 0 } else { ticket });
-                Ok(ops.iter().map(|op| reader.state(usual(op))).collect())
-            }
-            Value::Array(answers) if answers.len() == ops.len() => {
-                Ok(answers.into_iter().map(|answer| reader.state(answer)).collect())
-            }
-            other => self.read::<Value>(other).and(Err(garbled())),
-        }
-    }
-
-    fn write_batch(
-        &self,
-        command: &mut Cmd,
-        slot: Slot,
-        ops: &[Operation],
-        verdict: &Verdict,
-        sent: Moment,
-    ) {
-        let (keys, config) = (&self.keys, &self.settings.config);
-        let marker = (self.settings.kind != Kind::Cluster).then(|| keys.marker(slot));
-        command.arg(2 * ops.len() + 1 + usize::from(marker.is_some()));
-        for Operation { claim, .. } in ops {
-            command.arg(keys.lock(&claim.name));
-        }
-        for Operation { claim, .. } in ops {
-            command.arg(keys.queue(slot, &claim.name));
-        }
-        command.arg(keys.ticket(slot)).arg(marker);
-
-        let kinds: Vec<u8> = ops.iter().map(|op| op.kind).collect();
-        let client = if verdict.may_publish { &self.id } else { MUTE };
-        command.arg(kinds);
-        for group in [Group::Withdrawals, Group::Renewals, Group::Joins] {
-            command.arg(ops.partition_point(|op| op.group <= group));
-        }
-        command.arg(millis(config.lease())).arg(client).arg(config.label());
-        command.arg(keys.channel("")).arg(&verdict.history).arg(&verdict.marker);
-        command.arg(verdict.resume).arg(verdict.unfit.is_some()).arg(verdict.given >= sent);
-        for Operation { claim: Claim { id, mode, .. }, .. } in ops {
-            match mode {
-                Mode::Exclusive => command.write_arg_fmt(format_args!("{id} exclusive")),
-                Mode::Shared => command.write_arg_fmt(format_args!("{id} shared")),
-                Mode::Slots(slots) => command.write_arg_fmt(format_args!("{id} {slots}")),
-            }
-        }
-    }
+    states.sort_by_key(|(position, _)| *position);
+    let mut states: Vec<_> = states.into_iter().map(|(_, state)| state).collect();
+    retry_migrating(client, &ops, &mut states).await;
+    states
 }
 
-/// What the answers of one call are read against.
-struct Reader<'a> {
+fn write_call(
+    command: &mut Cmd,
+    Settings { keys, config, kind, client_id, .. }: &Settings,
+    slot: Slot,
+    group: &Group,
+    check: &ServerCheck,
     sent: Moment,
-    /// No lease is trusted beyond this.
-    limit: Moment,
-    verdict: &'a Verdict,
-    wakes: &'a Wakes,
+) {
+    let claims = || group.iter().map(|(_, op)| op.claim);
+    let marker = (*kind != Kind::Cluster).then(|| keys.marker(slot));
+    command.arg(2 * group.len() + 1 + usize::from(marker.is_some()));
+    claims().for_each(|claim| _ = command.arg(keys.lock(&claim.name)));
+    claims().for_each(|claim| _ = command.arg(keys.queue(slot, &claim.name)));
+    command.arg(keys.last_token(slot)).arg(marker);
+
+    let actions: Vec<u8> = group.iter().map(|(_, op)| op.action as u8).collect();
+    let client = if check.may_publish { client_id } else { CANNOT_PUBLISH };
+    command.arg(actions).arg(millis(config.lease()));
+    command.arg(client).arg(config.label()).arg(keys.channel(""));
+    command.arg(&check.replication_id).arg(&check.marker).arg(check.finished >= sent);
+    command.arg(check.epoch.check_pause(config).is_err()).arg(check.unfit.is_some());
+    for Claim { id, mode, .. } in claims() {
+        match mode {
+            Mode::Exclusive => command.write_arg_fmt(format_args!("{id} exclusive")),
+            Mode::Shared => command.write_arg_fmt(format_args!("{id} shared")),
+            Mode::Slots(slots) => command.write_arg_fmt(format_args!("{id} {slots}")),
+        }
+    }
 }
 
-impl Reader<'_> {
-    fn state(&self, answer: Value) -> Result<State, StoreError> {
-        let token = |ticket: i64| Token::try_from(ticket).map_err(|_| garbled());
-        let (word, number, lease_left): (String, i64, u64) = match answer {
+fn read_reply(
+    Reply { value, check, confirmed, is_subscribed }: Reply,
+    settings: &Settings,
+    count: usize,
+    sent: Moment,
+) -> Result<Vec<Result<State, StoreError>>, StoreError> {
+    // Under Sentinel, the next primary's pause may have started right after `confirmed`.
+    let latest_end = confirmed.unwrap_or(sent).min(sent) + settings.config.lease();
+    let held = |token: i64, until| {
+        Token::try_from(token)
+            .map(|token| State::Held { token, until })
+            .map_err(|_| unexpected_reply())
+    };
+    let read_answer = |answer| {
+        let (word, number, lease_left, ahead): (String, i64, u64, u32) = match answer {
             Value::Int(0) => return Ok(State::Withdrawn),
-            Value::Int(ticket) => {
-                return Ok(State::Held { token: token(ticket)?, until: self.limit });
-            }
+            Value::Int(token) => return held(token, latest_end),
             answer => parse(answer)?,
         };
-        let until = self.limit.min(self.sent + Duration::from_millis(lease_left));
-        let span = u64::try_from(number).ok().map(Duration::from_millis);
+        let until = latest_end.min(sent + Duration::from_millis(lease_left));
         match word.as_str() {
-            "held" => Ok(State::Held { token: token(number)?, until }),
-            "waiting" => Ok(State::Waiting { until, recheck: Some(self.wakes.recheck(span)) }),
+            "held" => held(number, until),
+            "waiting" if is_subscribed => {
+                let recheck = Some(Duration::from_millis(number.max(0).unsigned_abs()));
+                Ok(State::Waiting { until, recheck })
+            }
+            "waiting" | "polling" => Ok(State::Polling { until, ahead }),
             "busy" => Ok(State::Busy),
-            "mismatch" => number.try_into().map(State::Mismatch).map_err(|_| garbled()),
+            "mismatch" => number.try_into().map(State::Mismatch).map_err(|_| unexpected_reply()),
             "revoked" => Ok(State::Revoked),
             "gone" => Ok(State::Gone),
-            "paused" => Err(StoreError::Paused(span.unwrap_or_default())),
-            "unfit" => Err(self.verdict.unfit.clone().unwrap_or_else(garbled)),
-            "full" => Err(full()),
-            _ => Err(garbled()),
+            "paused" => Err(StoreError::Paused(check.epoch.pause_left(&settings.config))),
+            "unfit" => Err(check.unfit.clone().unwrap_or_else(unexpected_reply)),
+            "full" => Err(memory_full()),
+            _ => Err(unexpected_reply()),
+        }
+    };
+    match value {
+        Value::Array(answers) if answers.len() == count => {
+            Ok(answers.into_iter().map(read_answer).collect())
+        }
+        other => parse_script_reply::<Value>(other, settings).and(Err(unexpected_reply())),
+    }
+}
+
+/// Sends the renewals and withdrawals that a migrating slot has refused once more, one by one.
+async fn retry_migrating(
+    client: &Client,
+    ops: &[Operation<'_>],
+    states: &mut [Result<State, StoreError>],
+) {
+    let mut retries = Vec::new();
+    for (op, state) in ops.iter().zip(states) {
+        let was_refused = state.as_ref().is_err_and(|error| *error == migrating());
+        if was_refused && matches!(op.action, Action::Renew | Action::Withdraw) {
+            retries.push(async move {
+                let renew = op.action == Action::Renew;
+                if let Some(new) = migration::renew_or_withdraw(client, op.claim, renew).await {
+                    *state = Ok(new);
+                }
+            });
         }
     }
+    join_all(retries).await;
 }

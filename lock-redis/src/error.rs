@@ -3,6 +3,8 @@
 use lock_core::store::StoreError;
 use redis::{ErrorKind, FromRedisValue, RedisError, Value};
 
+use crate::settings::{Kind, Settings};
+
 pub(crate) fn explain(error: RedisError) -> StoreError {
     let said = match (error.code(), error.detail()) {
         (Some(code), Some(detail)) => format!("{code} {detail}"),
@@ -13,6 +15,10 @@ pub(crate) fn explain(error: RedisError) -> StoreError {
     let says = |text: &str| said.contains(text);
     let unfit = |fix: &str| StoreError::Unfit(format!("{fix} ({said})"));
     match error.code().unwrap_or_default() {
+        // This comes first, because the driver calls any refusal of `AUTH` a failed authentication.
+        _ if says("max number of clients") => StoreError::Overloaded(
+            "it has reached its maxclients; raise that, or close some connections".into(),
+        ),
         _ if error.kind() == ErrorKind::AuthenticationFailed || says("WRONGPASS") => {
             StoreError::Denied("the user or password is wrong".into())
         }
@@ -23,9 +29,11 @@ pub(crate) fn explain(error: RedisError) -> StoreError {
             StoreError::Denied(format!("a right is missing; see ACL SETUSER ({said})"))
         }
         "DENIED" => unfit("it is in protected mode; give it a password"),
-        "OOM" => full(),
+        "OOM" => memory_full(),
         "DAMAGED" => unfit("something else has written to this lock's queue key; delete that key"),
-        "MOVED" | "CROSSSLOT" => not_cluster_url(),
+        "MOVED" | "CROSSSLOT" => {
+            StoreError::Unfit("it is a node of a Cluster; use redis+cluster://".into())
+        }
         "READONLY" => StoreError::Unavailable("it is a replica, and locks need the primary".into()),
         "ASK" | "TRYAGAIN" => migrating(),
         _ if says("cluster support disabled") => unfit("it is not a Cluster; use redis://"),
@@ -41,7 +49,7 @@ pub(crate) fn explain(error: RedisError) -> StoreError {
     }
 }
 
-pub(crate) fn full() -> StoreError {
+pub(crate) fn memory_full() -> StoreError {
     StoreError::Full("Redis has reached its maxmemory; raise that, or free some memory".into())
 }
 
@@ -49,24 +57,41 @@ pub(crate) fn migrating() -> StoreError {
     StoreError::Unavailable("the lock's slot is migrating".into())
 }
 
-fn not_cluster_url() -> StoreError {
-    StoreError::Unfit("it is a node of a Cluster; use redis+cluster://".into())
-}
-
-pub(crate) fn garbled() -> StoreError {
+pub(crate) fn unexpected_reply() -> StoreError {
     StoreError::Unavailable("its reply makes no sense; is it a Redis server?".into())
 }
 
-pub(crate) fn silent() -> StoreError {
+pub(crate) fn no_answer() -> StoreError {
     StoreError::Unavailable("it did not answer in time".into())
+}
+
+/// Of two failures, the one to report. A refusal tells the user more than an outage does.
+pub(crate) fn more_specific(first: Option<StoreError>, second: StoreError) -> StoreError {
+    first.filter(|first| !matches!(first, StoreError::Unavailable(_))).unwrap_or(second)
 }
 
 /// Reads a reply, which may be an error.
 pub(crate) fn parse<T: FromRedisValue>(reply: Value) -> Result<T, StoreError> {
     match reply {
         Value::ServerError(error) => Err(explain(error.into())),
-        reply => T::from_redis_value(reply).map_err(|_| garbled()),
+        reply => T::from_redis_value(reply).map_err(|_| unexpected_reply()),
     }
+}
+
+/// Like [`parse`], and explains the errors that concern a script's keys.
+pub(crate) fn parse_script_reply<T: FromRedisValue>(
+    reply: Value,
+    settings: &Settings,
+) -> Result<T, StoreError> {
+    if code(&reply) == Some("MOVED") && settings.kind == Kind::Cluster {
+        return Err(StoreError::Unavailable("the lock's slot has moved".into()));
+    }
+    parse(reply).map_err(|error| match error {
+        StoreError::Denied(cause) if cause.contains("key") => {
+            StoreError::Denied(format!("{cause}; the user needs {}", settings.keys.acl()))
+        }
+        error => error,
+    })
 }
 
 /// The first word of a reply that is an error.

@@ -14,8 +14,10 @@ pub(crate) type Slot = u16;
 pub(crate) const SLOTS: Slot = 16384;
 
 pub(crate) struct Keys {
+    /// What lock keys start with.
     locks: String,
-    own: String,
+    /// What all other keys, and the channels, start with.
+    internal: String,
     cluster: bool,
 }
 
@@ -25,8 +27,9 @@ pub(crate) struct Key<'a>([&'a str; 4]);
 impl Keys {
     pub(crate) fn new(prefix: &str, cluster: bool) -> Self {
         let colon = if prefix.is_empty() { "" } else { ":" };
-        let (locks, own) = (format!("{prefix}{colon}lock:"), format!("{prefix}{colon}fencelock:"));
-        Self { locks, own, cluster }
+        let (locks, internal) =
+            (format!("{prefix}{colon}lock:"), format!("{prefix}{colon}fencelock:"));
+        Self { locks, internal, cluster }
     }
 
     pub(crate) fn lock<'a>(&'a self, name: &'a str) -> Key<'a> {
@@ -35,23 +38,24 @@ impl Keys {
 
     /// `slot` is that of the name's lock key.
     pub(crate) fn queue<'a>(&'a self, slot: Slot, name: &'a str) -> Key<'a> {
-        Key([&self.own, self.tag(slot), "queue:", name])
+        Key([&self.internal, self.tag(slot), "queue:", name])
     }
 
     pub(crate) fn stamp<'a>(&'a self, slot: Slot, name: &'a str) -> Key<'a> {
-        Key([&self.own, self.tag(slot), "stamp:", name])
+        Key([&self.internal, self.tag(slot), "stamp:", name])
     }
 
-    pub(crate) fn ticket(&self, slot: Slot) -> Key<'_> {
-        Key([&self.own, self.tag(slot), "ticket", ""])
+    pub(crate) fn last_token(&self, slot: Slot) -> Key<'_> {
+        Key([&self.internal, self.tag(slot), "ticket", ""])
     }
 
+    /// The key in which `lua/server_check.lua` records what it knows of the server.
     pub(crate) fn marker(&self, slot: Slot) -> Key<'_> {
-        Key([&self.own, self.tag(slot), "server", ""])
+        Key([&self.internal, self.tag(slot), "server", ""])
     }
 
     pub(crate) fn channel<'a>(&'a self, client: &'a str) -> Key<'a> {
-        Key([&self.own, "", "wake:", client])
+        Key([&self.internal, "", "wake:", client])
     }
 
     /// The name that a lock key stands for.
@@ -67,7 +71,7 @@ impl Keys {
 
     /// The ACL rules that cover every key and channel.
     pub(crate) fn acl(&self) -> String {
-        format!("~{0}* ~{1}* &{1}*", self.locks, self.own)
+        format!("~{0}* ~{1}* &{1}*", self.locks, self.internal)
     }
 
     pub(crate) fn slot(&self, name: &str) -> Slot {
@@ -89,7 +93,10 @@ impl Keys {
         groups.into_iter().collect()
     }
 
-    /// A hash tag that puts a key in `slot`. The lock key cannot serve as one: it may hold a `}`.
+    /// A hash tag, such as `{42}:`, that puts a key in `slot`.
+    ///
+    /// A script can only use keys of one slot. The lock key itself cannot be the tag, because a
+    /// name may contain `}`.
     fn tag(&self, slot: Slot) -> &'static str {
         static TAGS: LazyLock<Vec<String>> = LazyLock::new(smallest_tags);
         if self.cluster { TAGS.get(usize::from(slot)).map_or("", String::as_str) } else { "" }
@@ -137,7 +144,7 @@ mod tests {
     #[test]
     fn every_slot_has_a_tag() {
         let keys = Keys::new("", true);
-        assert!((0..SLOTS).all(|wanted| slot(&keys.ticket(wanted).0.concat()) == wanted));
+        assert!((0..SLOTS).all(|wanted| slot(&keys.last_token(wanted).0.concat()) == wanted));
     }
 
     proptest! {

@@ -1,31 +1,34 @@
 //! The Redis backend of fencelock, for Redis 7 or later and Valkey.
 //!
-//! It is the reference for whoever writes a backend. Read it in this order:
+//! It is the reference for whoever writes a backend. Each lock name has a queue of claims in Redis,
+//! and Lua scripts make every change to it. This table follows one `lock` call down to the server.
 //!
 //! | file | what it does |
 //! |---|---|
 //! | `store.rs` | implements the trait, by handing each call to one of the files below |
-//! | `batch.rs`, `lua/alone.lua`, `lua/batch.lua` | carries out a batch of operations in one script call |
-//! | `lua/rules.lua`, `lua/queue.lua` | how a queue moves, and how it is stored |
-//! | `wake.rs` | hears of grants, on one channel per client |
-//! | `recovery.rs`, `lua/recovery.lua` | notices that a server may have lost data |
-//! | `client.rs`, `node.rs`, `topology/` | gets a script to the right server |
+//! | `batch.rs` | turns a batch of operations into a script call, and reads the answers |
+//! | `client.rs`, `topology/` | finds the server that has each name, and runs a script there |
+//! | `node.rs`, `connection.rs`, `login.rs` | keeps one connection to each server, which also brings the wake-ups |
+//! | `server_check.rs`, `lua/server_check.lua` | finds out whether a server may have lost data |
+//! | `lua/batch_start.lua`, `lua/fast_path.lua`, `lua/batch.lua` | carries out the batch |
+//! | `lua/rules.lua`, `lua/queue.lua` | says how a queue moves, and how it is stored |
 
 mod batch;
 mod client;
+mod connection;
 mod diagnose;
-mod dial;
 mod error;
 mod inspect;
 mod keys;
+mod login;
 mod migration;
 mod node;
-mod recovery;
 mod script;
+mod server_check;
 mod settings;
+mod shared_attempt;
 mod store;
 mod topology;
-mod wake;
 
 /// The driver, in the version whose client [`RedisStore::from_client`] takes.
 pub use redis;

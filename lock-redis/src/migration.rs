@@ -1,72 +1,48 @@
 //! Keeps locks alive while their Cluster slot migrates.
 //!
-//! Until the slot is handed over, both nodes refuse a script that names a key which they lack, and
-//! a claim that is alone has no queue key. A script on the lock key alone runs wherever that is.
+//! During a migration both nodes refuse a script unless they have all of its keys. The batch script
+//! names a queue key, which does not exist while a claim is alone on its name. So such a claim is
+//! renewed or withdrawn by a script that names only the lock key, on whichever node has that key.
 
-use futures_util::future::join_all;
 use lock_core::Token;
-use lock_core::store::{Moment, State, StoreError};
-use redis::{RedisError, Value};
-use tokio::time::{Instant, timeout_at};
+use lock_core::store::{Claim, Moment, State};
+use redis::{Cmd, RedisError, Value};
+use tokio::time::timeout;
 
-use crate::batch::{Operation, RENEW, WITHDRAW};
 use crate::client::Client;
-use crate::error::migrating;
-use crate::node::Lane;
-use crate::recovery::millis;
-use crate::script::{Delivery, MIGRATION};
+use crate::keys::Slot;
+use crate::script::{MIGRATION, SendAs, millis};
 
-impl Client {
-    /// Tries the renewals and withdrawals that a migration has refused once more, one by one.
-    pub(crate) async fn retry_migrating(
-        &self,
-        lane: Lane,
-        states: &mut [(&Operation<'_>, Result<State, StoreError>)],
-        deadline: Instant,
-    ) {
-        let mut retries = Vec::new();
-        for (op, state) in states {
-            let is_refused = state.as_ref().is_err_and(|error| *error == migrating());
-            if is_refused && matches!(op.kind, RENEW | WITHDRAW) {
-                retries.push(async move {
-                    if let Ok(Some(new)) = timeout_at(deadline, self.alone(lane, op)).await {
-                        *state = Ok(new);
-                    }
-                });
-            }
+/// Returns the claim's new state, or `None` if that did not work.
+pub(crate) async fn renew_or_withdraw(
+    client: &Client,
+    claim: &Claim,
+    renew: bool,
+) -> Option<State> {
+    let (sent, config, keys) = (Moment::now(), &client.settings.config, &client.settings.keys);
+    let mut call = MIGRATION.command(SendAs::ALWAYS_ACCEPTED);
+    call.arg(1).arg(keys.lock(&claim.name)).arg(claim.id.to_string());
+    call.arg(renew.then(|| millis(config.lease())));
+    // The other node may hang, and the rest of the batch is waiting for this answer.
+    let reply = follow_redirect(client, keys.slot(&claim.name), call);
+    match timeout(config.request_timeout() / 2, reply).await.ok()?? {
+        Value::Int(0) => Some(State::Withdrawn),
+        Value::Int(token) => {
+            Some(State::Held { token: Token::try_from(token).ok()?, until: sent + config.lease() })
         }
-        join_all(retries).await;
+        _ => None,
     }
+}
 
-    async fn alone(
-        &self,
-        lane: Lane,
-        Operation { kind, claim, .. }: &Operation<'_>,
-    ) -> Option<State> {
-        let (sent, lease) = (Moment::now(), self.settings.config.lease());
-        let mut call = MIGRATION.command(Delivery { text: true, memory_full: true });
-        call.arg(1).arg(self.keys.lock(&claim.name)).arg(claim.id.to_string());
-        call.arg((*kind == RENEW).then(|| millis(lease)));
-
-        let source =
-            self.topology.routes(&[(self.keys.slot(&claim.name), ())]).await.ok()?.pop()?.node;
-        let mut reply = source.request(lane, call.clone()).await.ok()?;
-        if let Value::ServerError(error) = reply {
-            let error = RedisError::from(error);
-            let (host, port) = error.redirect_node()?.0.rsplit_once(':')?;
-            let target = self.topology.node(&source.address.beside(host, port.parse().ok()?));
-            reply = target
-                .send(lane, redis::pipe().cmd("ASKING").add_command(call))
-                .await
-                .ok()?
-                .pop()?;
-        }
-        match reply {
-            Value::Int(0) => Some(State::Withdrawn),
-            Value::Int(ticket) => {
-                Some(State::Held { token: Token::try_from(ticket).ok()?, until: sent + lease })
-            }
-            _ => None,
-        }
-    }
+/// Sends `call` to the slot's owner, and then to the node that the owner points to, if any.
+async fn follow_redirect(client: &Client, slot: Slot, call: Cmd) -> Option<Value> {
+    let source = client.topology.route(&[(slot, ())]).await.ok()?.pop()?.0.node;
+    let redirect = match source.connection().await.ok()?.request(call.clone()).await.ok()? {
+        Value::ServerError(error) => RedisError::from(error),
+        reply => return Some(reply),
+    };
+    let (host, port) = redirect.redirect_node()?.0.rsplit_once(':')?;
+    let target = client.topology.server(&source.address.peer(host, port.parse().ok()?));
+    let connection = target.connection().await.ok()?;
+    connection.send(redis::pipe().cmd("ASKING").add_command(call)).await.ok()?.pop()
 }

@@ -1,106 +1,68 @@
-//! The connections to one server.
+//! One server, and what the client keeps of it from one connection to the next.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use lock_core::store::StoreError;
-use redis::aio::{ConnectionLike, MultiplexedConnection};
-use redis::{Cmd, FromRedisValue, Pipeline, Value};
-use tokio::sync::Mutex;
+use lock_core::store::{Moment, StoreError, Wake};
+use parking_lot::Mutex;
 
-use crate::error::{code, explain, garbled, parse};
-use crate::recovery::Verdicts;
-use crate::settings::{Address, Kind, Settings};
-
-/// Each lane is a connection of its own, opened on first use, so that none waits behind another.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Lane {
-    Work,
-    Renewal,
-    /// Asks where the primaries are.
-    Topology,
-}
+use crate::connection::{Connection, Health, Role};
+use crate::error::no_answer;
+use crate::server_check::ServerCheck;
+use crate::settings::{Address, Settings};
+use crate::shared_attempt::SharedAttempt;
 
 pub(crate) struct Node {
     pub address: Address,
-    pub verdicts: Verdicts,
+    pub last_check: Mutex<Option<Arc<ServerCheck>>>,
     settings: Arc<Settings>,
-    lanes: [Mutex<Option<Link>>; 3],
-    /// Set when a request fails in a way that may mean that the primary is elsewhere now.
-    misrouted: Arc<AtomicBool>,
-}
-
-#[derive(Clone)]
-struct Link {
-    connection: MultiplexedConnection,
-    broken: Arc<AtomicBool>,
-}
-
-/// Sets a flag unless it is disarmed, so also when the request is dropped half way.
-struct Tripwire<'a>(Option<&'a AtomicBool>);
-
-impl Drop for Tripwire<'_> {
-    fn drop(&mut self) {
-        self.0.inspect(|flag| flag.store(true, Relaxed));
-    }
+    role: Role,
+    connection: Mutex<Option<Connection>>,
+    login: SharedAttempt<()>,
+    last_login_failed: AtomicBool,
 }
 
 impl Node {
-    pub(crate) fn new(
-        address: Address,
-        settings: Arc<Settings>,
-        misrouted: Arc<AtomicBool>,
-    ) -> Self {
-        Self { address, settings, misrouted, lanes: Default::default(), verdicts: <_>::default() }
+    pub(crate) fn new(address: Address, settings: Arc<Settings>, role: Role) -> Self {
+        // A renewal that is stuck in a login is sent again after `request_timeout`. By then that
+        // login must be too old to join.
+        let login = SharedAttempt::new(settings.config.request_timeout() / 2);
+        let (last_check, connection, last_login_failed) = Default::default();
+        Self { address, last_check, settings, role, connection, login, last_login_failed }
     }
 
-    /// One round trip, with a reply for each command. Nothing is ever sent twice.
-    pub(crate) async fn send(
-        &self,
-        lane: Lane,
-        pipeline: &Pipeline,
-    ) -> Result<Vec<Value>, StoreError> {
-        let mut misrouted = Tripwire((lane != Lane::Topology).then_some(&*self.misrouted));
-        let Link { mut connection, broken } = self.link(lane).await?;
-        let mut broken = Tripwire(Some(&broken));
-        let replies = connection.req_packed_commands(pipeline, 0, pipeline.len()).await;
-        let replies = replies.map_err(explain)?;
-        let any = |codes: &[&str]| replies.iter().filter_map(code).any(|c| codes.contains(&c));
-        // On a new connection the address may lead to the new primary, or the password be right.
-        if !any(&["READONLY", "MASTERDOWN", "NOAUTH"]) {
-            broken.0 = None;
-            misrouted.0.take_if(|_| !any(&["MOVED", "CLUSTERDOWN"]));
+    /// The connection to this server. If there is none that works, this opens one.
+    pub(crate) async fn connection(&self) -> Result<Connection, StoreError> {
+        let current = || self.connection.lock().clone();
+        if let Some(working) = current().filter(|it| it.status().health == Health::Working) {
+            return Ok(working);
         }
-        Ok(replies)
+        let login = self.login.run(self.log_in()).await;
+        self.last_login_failed.store(login.is_err(), Relaxed);
+        let Err(error) = login else { return current().ok_or_else(no_answer) };
+        // A full server gives no new connection, and the old one may only have been slow. Under TLS
+        // a full server closes the socket without saying why.
+        let may_be_full = matches!(error, StoreError::Overloaded(_)) || self.settings.tls.is_some();
+        current().filter(|it| may_be_full && it.status().health != Health::Broken).ok_or(error)
     }
 
-    pub(crate) async fn request(&self, lane: Lane, command: Cmd) -> Result<Value, StoreError> {
-        self.send(lane, redis::pipe().add_command(command)).await?.pop().ok_or_else(garbled)
-    }
-
-    pub(crate) async fn query<T: FromRedisValue>(
-        &self,
-        lane: Lane,
-        command: &Cmd,
-    ) -> Result<T, StoreError> {
-        parse(self.request(lane, command.clone()).await?)
-    }
-
-    async fn link(&self, lane: Lane) -> Result<Link, StoreError> {
-        let mut slot = self.lanes.get(lane as usize).ok_or_else(garbled)?.lock().await;
-        if slot.take_if(|link| link.broken.load(Relaxed)).is_some() {
-            tracing::info!(server = %self.address, "reconnecting");
+    async fn log_in(&self) -> Result<(), StoreError> {
+        let connection = Connection::open(&self.settings, &self.address, &self.role).await?;
+        let previous = self.connection.lock().replace(connection);
+        if let (Some(_), Role::Server(wakes)) = (previous, &self.role) {
+            tracing::debug!(server = %self.address, "reconnected");
+            // Wake-ups may have been lost with the previous connection.
+            let _ = wakes.send(Wake::All);
         }
-        if let Some(link) = &*slot {
-            return Ok(link.clone());
+        Ok(())
+    }
+
+    /// Whether anything suggests that this server has lost slots which it had at `moment`.
+    pub(crate) fn may_have_been_replaced(&self, moment: Moment) -> bool {
+        match self.connection.lock().as_ref().map(Connection::status) {
+            Some(status) => status.health != Health::Working || status.redirected >= Some(moment),
+            None => self.last_login_failed.load(Relaxed),
         }
-        // Boxed, as dialling would make the future of every request several times as large.
-        let connection = if lane == Lane::Topology && self.settings.kind == Kind::Sentinel {
-            Box::pin(self.settings.dial_sentinel(&self.address)).await?
-        } else {
-            Box::pin(self.settings.dial(&self.address)).await?
-        };
-        Ok(slot.insert(Link { connection, broken: Arc::default() }).clone())
     }
 }

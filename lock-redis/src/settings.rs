@@ -4,27 +4,16 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use lock_core::store::ClaimId;
 use lock_core::{Config, Error, Host, Safety};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use redis::{ConnectionAddr, ConnectionInfo, ProtocolVersion};
 
-const SCHEMES: &[&str] = &[
-    "redis",
-    "rediss",
-    "redis+sentinel",
-    "rediss+sentinel",
-    "redis+cluster",
-    "rediss+cluster",
-    "redis+unix",
-    "valkey",
-    "valkeys",
-    "valkey+sentinel",
-    "valkeys+sentinel",
-    "valkey+cluster",
-    "valkeys+cluster",
-    "valkey+unix",
-    "unix",
-];
+use crate::keys::Keys;
+
+const SCHEMES: &str = "redis, rediss, redis+sentinel, rediss+sentinel, redis+cluster, \
+    rediss+cluster, redis+unix, valkey, valkeys, valkey+sentinel, valkeys+sentinel, valkey+cluster, \
+    valkeys+cluster, valkey+unix, unix";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -41,8 +30,8 @@ pub(crate) enum Address {
 }
 
 impl Address {
-    /// A server that this one names. An empty host stands for its own.
-    pub(crate) fn beside(&self, host: &str, port: u16) -> Self {
+    /// The address of a server that this one has named. An empty host stands for its own.
+    pub(crate) fn peer(&self, host: &str, port: u16) -> Self {
         match self {
             Self::Tcp(own, _) if host.is_empty() => Self::Tcp(own.clone(), port),
             _ => Self::Tcp(host.to_owned(), port),
@@ -59,21 +48,25 @@ impl fmt::Display for Address {
     }
 }
 
-/// It has no `Debug`, because of `pass`.
+/// A client's configuration. It has no `Debug`, which would show the password.
 pub(crate) struct Settings {
     pub config: Config,
     pub kind: Kind,
+    pub keys: Keys,
+    /// A random id, which names this client's pub/sub channel.
+    pub client_id: String,
     pub addresses: Vec<Address>,
     /// The name under which sentinels know the primary.
     pub service: String,
     pub db: u32,
-    pub protocol: ProtocolVersion,
+    /// Unless the URL names a protocol, the client asks for RESP3 and falls back on RESP2.
+    pub protocol: Option<ProtocolVersion>,
     pub tls: Option<Tls>,
     /// The address in the application's own client, with its certificates.
-    pub given: Option<ConnectionAddr>,
+    pub client_address: Option<ConnectionAddr>,
     /// The login of such a client, or of a socket's URL, which redis-rs takes as options.
     pub user: Option<String>,
-    pub pass: Option<String>,
+    pub password: Option<String>,
     pub sentinel_user: Option<String>,
     pub sentinel_password_file: Option<PathBuf>,
     pub node_timeout: Option<Duration>,
@@ -89,8 +82,8 @@ pub(crate) struct Tls {
 impl Settings {
     pub(crate) fn new(config: Config) -> Result<Self, Error> {
         let scheme = config.scheme();
-        if !SCHEMES.contains(&scheme) {
-            return Err(bad(format!("{scheme}:// is not one of {}", SCHEMES.join(", "))));
+        if !SCHEMES.split(", ").any(|known| known == scheme) {
+            return Err(bad_url(format!("{scheme}:// is not one of {SCHEMES}")));
         }
         let (product, suffix) = scheme.split_once('+').unwrap_or((scheme, scheme));
         let (kind, extra): (Kind, &[&str]) = match suffix {
@@ -111,42 +104,47 @@ impl Settings {
             Kind::Single | Kind::Cluster => ("", config.path()),
         };
         if kind == Kind::Sentinel && service.is_empty() {
-            return Err(bad(format!("name the service, as in {scheme}://host:26379/mymaster")));
+            return Err(bad_url(format!("name the service, as in {scheme}://host:26379/mymaster")));
         }
         let db = if db.is_empty() { Ok(0) } else { db.parse() }
-            .map_err(|_| bad("the database must be a number, as in redis://host:6379/2"))?;
+            .map_err(|_| bad_url("the database must be a number, as in redis://host:6379/2"))?;
         if kind == Kind::Cluster && db != 0 {
-            return Err(bad("a Cluster has only database 0; keep applications apart by prefix="));
+            return Err(bad_url(
+                "a Cluster has only database 0; keep applications apart by prefix=",
+            ));
         }
         let insecure = match config.fragment() {
             None => false,
             Some("insecure") => true,
-            Some(_) => return Err(bad("only #insecure may follow the URL; write a # as %23")),
+            Some(_) => return Err(bad_url("only #insecure may follow the URL; write a # as %23")),
         };
         let identity = match (file("tls_cert"), file("tls_key")) {
             (Some(certificate), Some(key)) => Some((certificate, key)),
             (None, None) => None,
-            _ => return Err(bad("tls_cert and tls_key go together; give both")),
+            _ => return Err(bad_url("tls_cert and tls_key go together; give both")),
         };
         let node_timeout = option("node_timeout").map(humantime::parse_duration).transpose();
         Ok(Self {
             kind,
+            keys: Keys::new(config.prefix(), kind == Kind::Cluster),
+            client_id: ClaimId::random().to_string(),
             addresses: addresses(&config, kind)?,
             service: service.to_owned(),
             db,
             protocol: match option("protocol") {
-                None | Some("2" | "resp2") => ProtocolVersion::RESP2,
-                Some("3" | "resp3") => ProtocolVersion::RESP3,
-                Some(_) => return Err(bad("protocol must be resp2 or resp3")),
+                None => None,
+                Some("2" | "resp2") => Some(ProtocolVersion::RESP2),
+                Some("3" | "resp3") => Some(ProtocolVersion::RESP3),
+                Some(_) => return Err(bad_url("protocol must be resp2 or resp3")),
             },
             tls: secure.then(|| Tls { insecure, ca: file("tls_ca"), identity }),
-            given: None,
+            client_address: None,
             user: option("user").or(config.user()).map(String::from),
-            pass: option("pass").map(String::from),
+            password: option("pass").map(String::from),
             sentinel_user: option("sentinel_user").map(String::from),
             sentinel_password_file: file("sentinel_password_file"),
             node_timeout: node_timeout
-                .map_err(|_| bad("node_timeout must be a duration with a unit, such as 15s"))?,
+                .map_err(|_| bad_url("node_timeout must be a duration with a unit, such as 15s"))?,
             config,
         })
     }
@@ -167,16 +165,15 @@ impl Settings {
                     utf8_percent_encode(&path.to_string_lossy(), NON_ALPHANUMERIC)
                 )
             }
-            _ => return Err(bad("the client's kind of address is unknown; use a URL")),
+            _ => return Err(bad_url("the client's kind of address is unknown; use a URL")),
         };
         let config: Config = format!("{url}?{options}").parse()?;
         config.backend_options(&[])?;
         Ok(Self {
-            given: Some(info.addr().clone()),
-            db: login.db().try_into().map_err(|_| bad("the client's database is negative"))?,
-            protocol: login.protocol(),
+            client_address: Some(info.addr().clone()),
+            db: login.db().try_into().map_err(|_| bad_url("the client's database is negative"))?,
             user: login.username().map(String::from),
-            pass: login.password().map(String::from),
+            password: login.password().map(String::from),
             ..Self::new(config)?
         })
     }
@@ -197,15 +194,17 @@ fn addresses(config: &Config, kind: Kind) -> Result<Vec<Address>, Error> {
         (Kind::Unix, _) if is_local && !config.path().is_empty() => {
             Ok(vec![Address::Unix(format!("/{}", config.path()).into())])
         }
-        (Kind::Unix, _) => Err(bad(format!("name the socket, as in {scheme}:///run/redis.sock"))),
-        (_, []) => Err(bad(format!("name a host, as in {scheme}://127.0.0.1:{port}"))),
-        (Kind::Single, [_, _, ..]) => Err(bad(format!(
+        (Kind::Unix, _) => {
+            Err(bad_url(format!("name the socket, as in {scheme}:///run/redis.sock")))
+        }
+        (_, []) => Err(bad_url(format!("name a host, as in {scheme}://127.0.0.1:{port}"))),
+        (Kind::Single, [_, _, ..]) => Err(bad_url(format!(
             "{scheme}:// takes one host; several need {scheme}+sentinel:// or {scheme}+cluster://"
         ))),
         (_, hosts) => Ok(hosts.iter().map(tcp).collect()),
     }
 }
 
-fn bad(cause: impl Into<String>) -> Error {
+fn bad_url(cause: impl Into<String>) -> Error {
     Error::Config(cause.into())
 }

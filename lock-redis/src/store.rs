@@ -1,21 +1,19 @@
-//! The trait, on Redis.
+//! The `DistributedLock` trait, implemented on Redis.
 
 use std::fmt;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures_util::future::try_join_all;
-use lock_core::store::{Claim, Op, Page, State, StoreError, Target, Wake};
+use lock_core::store::{Claim, Limits, Op, Page, Partition, State, StoreError, Target, Wake};
 use lock_core::{Config, DistributedLock, Error, Finding, Queue};
+use tokio::sync::{Mutex, mpsc};
 
-use crate::batch::Operation;
+use crate::batch::{self, Operation};
 use crate::client::Client;
-use crate::error::garbled;
-use crate::node::Lane;
-use crate::recovery::millis;
-use crate::script::{REVOKE, STAMP};
+use crate::error::unexpected_reply;
+use crate::script::{REVOKE, STAMP, millis};
 use crate::settings::Settings;
-use crate::wake::Wakes;
+use crate::{diagnose, inspect};
 
 /// One client of Redis or Valkey: a single server, Sentinel or Cluster.
 ///
@@ -25,7 +23,8 @@ use crate::wake::Wakes;
 /// ```
 pub struct RedisStore {
     client: Client,
-    wakes: Wakes,
+    /// What the connections have heard on this client's pub/sub channel.
+    wakes: Mutex<mpsc::UnboundedReceiver<Wake>>,
 }
 
 impl RedisStore {
@@ -52,12 +51,13 @@ impl RedisStore {
     }
 
     fn with(settings: Settings) -> Self {
-        Self { client: Client::new(settings), wakes: Wakes::new() }
+        let (sender, wakes) = mpsc::unbounded_channel();
+        Self { client: Client::new(settings, sender), wakes: Mutex::new(wakes) }
     }
 
     /// The stamp's age, after stamping it for `keep` milliseconds if that is given.
     async fn stamp_age(&self, name: &str, keep: Option<u64>) -> Result<Option<u64>, StoreError> {
-        let keys = &self.client.keys;
+        let keys = &self.client.settings.keys;
         let slot = keys.slot(name);
         self.client
             .call(&STAMP, slot, |call| call.arg(1).arg(keys.stamp(slot, name)).arg(keep))
@@ -71,44 +71,53 @@ impl DistributedLock for RedisStore {
         &self.client.settings.config
     }
 
+    fn limits(&self) -> Limits {
+        // Calls share one connection, so a further call in flight costs no socket and no login.
+        let mut limits = Limits::default();
+        (limits.renewals_in_flight, limits.queries_in_flight) = (64, 1024);
+        limits
+    }
+
+    fn partition(&self, name: &str) -> Partition {
+        Partition(self.client.topology.known_shard(name) as u64)
+    }
+
     async fn connect(&self) -> Result<(), StoreError> {
-        let primaries = self.client.topology.primaries().await?;
-        let verdicts = primaries.iter().map(|node| self.client.examine(node, Lane::Work));
-        try_join_all(verdicts).await?.iter().try_for_each(|verdict| verdict.admission())
+        let checks = self.client.check_reachable_primaries().await?;
+        checks.iter().try_for_each(|check| check.takes_new_claims(self.config()))
     }
 
     async fn apply(&self, ops: &[Op]) -> Vec<Result<State, StoreError>> {
-        let ops = ops.iter().enumerate().map(Operation::of).collect();
-        self.client.batch(Lane::Work, ops, &self.wakes).await
+        batch::run(&self.client, ops.iter().map(Operation::from).collect()).await
     }
 
     async fn renew(&self, claims: &[Claim]) -> Vec<Result<State, StoreError>> {
-        let ops = claims.iter().enumerate().map(Operation::renewal).collect();
-        self.client.batch(Lane::Renewal, ops, &self.wakes).await
+        batch::run(&self.client, claims.iter().map(Operation::renewal).collect()).await
     }
 
     async fn changed(&self) -> Wake {
-        self.wakes.next(&self.client).await
+        // The client holds a sender, so the channel never closes.
+        self.wakes.lock().await.recv().await.unwrap_or(Wake::All)
     }
 
     async fn inspect(&self, name: &str) -> Result<Queue, StoreError> {
-        self.client.queues(&[name]).await?.pop().ok_or_else(garbled)
+        inspect::queues(&self.client, &[name]).await?.pop().ok_or_else(unexpected_reply)
     }
 
     async fn list(&self, prefix: &str, cursor: Option<&str>) -> Result<Page, StoreError> {
-        self.client.page(prefix, cursor.unwrap_or("0:0")).await
+        inspect::page(&self.client, prefix, cursor.unwrap_or("0:0")).await
     }
 
     async fn revoke(&self, name: &str, target: Target) -> Result<bool, StoreError> {
-        let keys = &self.client.keys;
+        let keys = &self.client.settings.keys;
         let slot = keys.slot(name);
-        let ticket: i64 = match target {
+        let token_or_zero: i64 = match target {
             Target::Token(token) => token.into(),
             Target::Foreign => 0,
         };
         let revoking = self.client.call(&REVOKE, slot, |call| {
             call.arg(2).arg(keys.lock(name)).arg(keys.queue(slot, name));
-            call.arg(ticket).arg(keys.channel(""))
+            call.arg(token_or_zero).arg(keys.channel(""))
         });
         revoking.await
     }
@@ -122,11 +131,10 @@ impl DistributedLock for RedisStore {
     }
 
     async fn diagnose(&self) -> Result<Vec<Finding>, StoreError> {
-        self.client.findings().await
+        diagnose::findings(&self.client).await
     }
 
     async fn close(&self) {
-        self.wakes.close();
         self.client.topology.close();
     }
 }

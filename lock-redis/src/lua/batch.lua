@@ -1,38 +1,45 @@
--- The rest of a batch: the operations that alone.lua has left, in order, through their queues.
+-- The end of the batch script. It carries out the remaining operations in order, on their queues.
 
 local JOIN, TRY, RENEW, WITHDRAW = string.byte('jtrw', 1, 4)
-local POLL, stored_ticket = -1, last_ticket
+local token_before = last_token
 
+-- The answer for a claim that is in the queue.
 local function describe(queue, claim)
-  woken[claim.id] = nil
-  if claim.revoked then return { 'revoked', 0, 0 } end
-  if claim.granted then return { 'held', claim.ticket, claim.expiry - now } end
-  if paused then return paused end
-  if queue.foreign or queue.state.mute then return { 'waiting', POLL, claim.expiry - now } end
-  -- An expiry publishes nothing, and the claim ahead may be a holder by the time of its own.
+  -- This answer tells the claim's client all that a wake-up would.
+  to_wake[claim.id] = nil
+  local state, lease_left = queue.state, claim.expiry - now
+  if claim.revoked then return answer('revoked') end
+  if claim.granted then return answer('held', claim.ticket, lease_left) end
+  if paused then return answer('paused') end
+  -- Counting the claims ahead would take a walk along the list, so 3 stands for any more.
+  local place = claim.id == state.waiter and 1 or claim.ahead == state.waiter and 2 or 3
+  -- Neither another library nor a client that cannot publish announces its release.
+  if queue.foreign or state.mute then return answer('polling', 0, lease_left, place) end
+  -- Nobody announces an expiry either. So the client checks again when a holder's lease may end, or
+  -- that of the claim just ahead, which may be a holder by then.
   local ahead = get(queue, claim.ahead)
   while expired(ahead) do
     remove(queue, ahead)
     ahead = get(queue, claim.ahead)
   end
-  return { 'waiting', math.min(queue.state.due, ahead.expiry) + 1 - now, claim.expiry - now }
+  return answer('waiting', math.min(state.due, ahead.expiry) + 1 - now, lease_left, place)
 end
 
-local function join(queue, kind, id, mode)
-  if refusal then return refusal end
+local function join(queue, action, id, mode)
+  if refusal then return answer(refusal) end
   local slots = mismatch(queue, mode)
-  if slots then return { 'mismatch', slots, 0 } end
-  if kind == TRY and (queue.state.waiter or not admits(queue, mode)) then return { 'busy', 0, 0 } end
+  if slots then return answer('mismatch', slots) end
+  if action == TRY and (queue.state.waiter or not admits(queue, mode)) then return answer('busy') end
   if queue.state.waiter then expire_some_waiters(queue) end
-  last_ticket = last_ticket + 1
-  local claim = { id = id, mode = mode, ticket = last_ticket, client = client, label = label, expiry = expiry }
+  last_token = last_token + 1
+  local claim = { id = id, mode = mode, ticket = last_token, client = client, label = label, expiry = expiry }
   append(queue, claim)
-  advance(queue)
+  grant_waiters(queue)
   return describe(queue, claim)
 end
 
 local queues = {}
-local function apply(kind, lock_key, queue_key, id, mode)
+local function apply(action, lock_key, queue_key, id, mode)
   local queue = queues[lock_key]
   if not queue then
     queue = load(lock_key, queue_key)
@@ -40,30 +47,30 @@ local function apply(kind, lock_key, queue_key, id, mode)
     queues[lock_key] = queue
   end
   local claim = find(queue, id)
-  if claim and kind == WITHDRAW then
+  if claim and action == WITHDRAW then
     remove(queue, claim)
-    woken[id] = nil
-  elseif claim and kind == RENEW and not claim.revoked then
+    to_wake[id] = nil
+  elseif claim and action == RENEW and not claim.revoked then
     claim.expiry = expiry
     put(queue, claim)
   end
-  if not paused then advance(queue) end
+  if not paused then grant_waiters(queue) end
   if not claim then
-    return (kind == JOIN or kind == TRY) and join(queue, kind, id, mode) or { 'gone', 0, 0 }
+    return (action == JOIN or action == TRY) and join(queue, action, id, mode) or answer('gone')
   end
-  return kind == WITHDRAW and not claim.revoked and WITHDRAWN or describe(queue, claim)
+  return action == WITHDRAW and not claim.revoked and WITHDRAWN or describe(queue, claim)
 end
 
 for i = 1, count do
   if not answers[i] then
     local id, mode = string.match(ARGV[HEADER + i], '(%x+) (%w+)')
-    local ok, result = pcall(apply, string.byte(kinds, i), KEYS[i], KEYS[count + i], id, mode)
+    local ok, result = pcall(apply, string.byte(actions, i), KEYS[i], KEYS[count + i], id, mode)
     -- A damaged queue fails its own name and no other.
     answers[i] = ok and result or redis.error_reply('DAMAGED ' .. tostring(type(result) == 'table' and result.err or result))
   end
 end
 
-if last_ticket > stored_ticket then call('SET', ticket_key, digits(last_ticket)) end
+if last_token > token_before then call('SET', token_key, digits(last_token)) end
 for _, queue in pairs(queues) do save(queue) end
-if client ~= MUTE then publish(channels) end
+if client ~= CANNOT_PUBLISH then publish_wake_ups(channels) end
 return answers

@@ -5,7 +5,7 @@ local time = call('TIME')
 local micros = time[1] * 1000000 + time[2]
 local now = math.floor(micros / 1000)
 
--- Lua's own conversion keeps 14 digits, and a ticket has 16.
+-- Lua's own conversion keeps 14 digits, and a token has 16.
 local function digits(number)
   return string.format('%.0f', number)
 end

@@ -2,8 +2,8 @@
 --
 -- KEYS  each name's lock key, then each one's queue key
 --
--- For each name it answers with the live claims in order, as { label, mode, ticket, time held,
--- lease left, revoked }. A ticket of 0 marks a foreign holder, and -1 is a time that is unknown.
+-- For each name it answers with the live claims in order, as { label, mode, token, time held,
+-- lease left, revoked }. A token of 0 marks another library's lock, and -1 is a time that is unknown.
 
 local count, answers = #KEYS / 2, {}
 for i = 1, count do

@@ -1,26 +1,38 @@
 -- How a name's queue is stored.
 --
--- A claim that is alone lives in the lock key. With a second one both move to the queue key, and
--- the lock key says QUEUED for as long as any of them is granted. The queue key is a hash: a list
--- of claims that is linked both ways, so that no step depends on its length, and one `state`.
+-- A claim that is alone on its name is stored in the lock key, as a string that LONE_CLAIM matches.
+-- When a second claim joins, both move to the queue key, and the lock key holds QUEUED for as long
+-- as any of them is granted. That keeps other libraries out.
 --
---   claim  id, mode, ticket, client, label, expiry, granted, revoked, ahead, behind
---   state  first, last   the ends of the list
---          waiter        the first claim that is not granted
---          holders       how many are granted
---          due           no holder expires before this
---          held, kept    no holder, and no claim at all, expires after this
---          slots         the mode of the latest semaphore claim
---          mute          a client that cannot publish has had a claim here
+-- The queue key is a hash. It has a field for each claim, by its id, and the field `state`. Each is
+-- a MessagePack map. The claims form a doubly linked list, so no step depends on the queue's length.
+-- Times are in milliseconds. The names below are stored, so clients of every version must share them.
+--
+--   claim  id, mode, label
+--          ticket         its token
+--          client         its client's id, or CANNOT_PUBLISH
+--          expiry         when its lease ends
+--          granted        when it was granted, if it was
+--          revoked        true if it was revoked
+--          ahead, behind  its neighbours' ids
+--   state  first, last    the ids at the ends of the list
+--          waiter         the id of the first claim that is not granted
+--          holders        how many claims are granted
+--          due            no holder expires before this time
+--          held           no holder expires after this time, so the lock key expires then
+--          kept           no claim expires after this time, so the queue key expires then
+--          slots          the mode of the latest semaphore claim
+--          mute           true if a client that cannot publish has had a claim here
 
 local QUEUED = 'fencelock queue'
-local ALONE = '^(%x+) (%w+) fencelock (%d+) (%d+) (%S+) (.*)$'
-local MUTE = '-'
+local LONE_CLAIM = '^(%x+) (%w+) fencelock (%d+) (%d+) (%S+) (.*)$'
+local CANNOT_PUBLISH = '-'
 
 local function expired(claim)
   return now > claim.expiry
 end
 
+-- The claim with this id. It is read from Redis once, and is false if there is none.
 local function get(queue, id)
   if id and queue.claims[id] == nil then
     local packed = call('HGET', queue.key, id)
@@ -71,7 +83,7 @@ local function append(queue, claim)
   link(queue, state.last, claim.id)
   state.last, state.waiter = claim.id, state.waiter or claim.id
   if tonumber(claim.mode) then state.slots = claim.mode end
-  if claim.client == MUTE then state.mute = true end
+  if claim.client == CANNOT_PUBLISH then state.mute = true end
 end
 
 local function remove(queue, claim)
@@ -89,7 +101,8 @@ local function grant_first_waiter(queue, moment)
   put(queue, claim)
 end
 
--- `locked` is whether the lock key is this queue's, and `foreign` whether it is someone else's.
+-- Reads a name's queue. Changes to it stay in memory until `save`.
+-- `locked` says that the lock key belongs to this queue, and `foreign` that it belongs to someone else.
 local function load(lock_key, queue_key)
   local packed = call('HGET', queue_key, 'state')
   -- A key of another type gives an error, which counts as a foreign value.
@@ -99,11 +112,11 @@ local function load(lock_key, queue_key)
   if packed then
     queue.locked = value == QUEUED
   elseif type(value) == 'string' then
-    local id, mode, ticket, granted, client, label = string.match(value, ALONE)
+    local id, mode, token, granted, client, label = string.match(value, LONE_CLAIM)
     if id then
       local expiry = call('PEXPIRETIME', lock_key)
       append(queue, {
-        id = id, mode = mode, ticket = tonumber(ticket), client = client, label = label, expiry = expiry,
+        id = id, mode = mode, ticket = tonumber(token), client = client, label = label, expiry = expiry,
       })
       grant_first_waiter(queue, tonumber(granted))
       queue.locked, queue.changed = true, false

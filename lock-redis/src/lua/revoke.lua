@@ -1,21 +1,21 @@
 -- Revokes a holder, and answers whether there was one.
 --
 -- KEYS  the lock key and the queue key
--- ARGV  the holder's ticket, or 0 for a foreign holder; what the channels' names start with
+-- ARGV  the holder's token, or 0 for another library's lock; what the channels' names start with
 
-local queue, ticket = load(KEYS[1], KEYS[2]), tonumber(ARGV[1])
-if ticket == 0 then
+local queue, token = load(KEYS[1], KEYS[2]), tonumber(ARGV[1])
+if token == 0 then
   return queue.foreign and call('DEL', KEYS[1]) or 0
 end
 expire_holders(queue)
 local found = 0
 for claim in claims(queue) do
   if not claim.granted then break end
-  if claim.ticket == ticket then
+  if claim.ticket == token then
     revoke(queue, claim)
     found = 1
   end
 end
 save(queue)
-publish(ARGV[2])
+publish_wake_ups(ARGV[2])
 return found

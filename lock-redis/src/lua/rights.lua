@@ -1,7 +1,8 @@
--- Asks for every right up front: Redis does not undo a script that is stopped half way.
+-- Checks every right that the scripts need. Redis does not undo a script that it stops half way, so
+-- a missing right must be found before a batch runs.
 --
 -- KEYS  one of fencelock's own keys
--- ARGV  1 if the client is strict; what lock keys start with
+-- ARGV  1 unless the client has safety=relaxed; what lock keys start with
 
 local missing = {}
 local function need(command, ...)
@@ -9,6 +10,7 @@ local function need(command, ...)
 end
 
 need('time')
+need('evalsha', '0', '0')
 if ARGV[1] == '1' then need('info') end
 for _, command in ipairs({ 'get', 'mget', 'del', 'exists', 'pexpiretime', 'hrandfield' }) do
   need(command, KEYS[1])

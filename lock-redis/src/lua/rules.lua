@@ -1,16 +1,16 @@
 -- How a queue moves: expiry, revocation and the admission rule.
 
--- The claims whose clients should be told, by id.
-local woken = {}
+-- The claims whose clients should be told of a change: each one's client id, by its own id.
+local to_wake = {}
 
 -- Sends each client one message: the ids of its claims, end to end.
-local function publish(channels)
+local function publish_wake_ups(channels)
   local messages = {}
-  for id, client in pairs(woken) do
+  for id, client in pairs(to_wake) do
     messages[client] = messages[client] or {}
     table.insert(messages[client], id)
   end
-  messages[MUTE] = nil
+  messages[CANNOT_PUBLISH] = nil
   for client, ids in pairs(messages) do
     -- It is only a hint, so a missing right must not fail the script.
     redis.pcall('PUBLISH', channels .. client, table.concat(ids))
@@ -19,7 +19,7 @@ end
 
 local function revoke(queue, claim)
   if claim.revoked then return end
-  claim.revoked, woken[claim.id] = true, claim.client
+  claim.revoked, to_wake[claim.id] = true, claim.client
   put(queue, claim)
 end
 
@@ -30,6 +30,7 @@ local function find(queue, id)
   return claim
 end
 
+-- Deletes the holders whose leases have ended.
 local function expire_holders(queue)
   local state = queue.state
   if state.holders == 0 or (queue.locked and now <= state.due) then return end
@@ -46,15 +47,15 @@ local function expire_holders(queue)
   end
 end
 
--- Dead waiters go when they reach the front, which behind a long holder may be never. Looking at
--- a few for each that joins keeps them from piling up.
+-- An expired waiter is deleted when it reaches the front, which can take long. So that they do not
+-- pile up, each claim that joins also checks three others at random.
 local function expire_some_waiters(queue)
   for _, id in ipairs(call('HRANDFIELD', queue.key, 3)) do
     if id ~= 'state' then find(queue, id) end
   end
 end
 
--- Whether `mode` can be granted beside the holders. This is the twin of `Mode::granted`.
+-- Whether `mode` can be granted beside the holders. It must agree with `Mode::granted` in lock-core.
 local function admits(queue, mode)
   local state = queue.state
   if queue.foreign then return false end
@@ -63,13 +64,14 @@ local function admits(queue, mode)
   return state.holders < capacity and get(queue, state.first).mode == mode
 end
 
-local function advance(queue)
+-- Grants as many waiters from the front as the holders admit.
+local function grant_waiters(queue)
   while queue.state.waiter do
     local claim = find(queue, queue.state.waiter)
     if claim then
       if not admits(queue, claim.mode) then return end
       grant_first_waiter(queue, now)
-      woken[claim.id] = claim.client
+      to_wake[claim.id] = claim.client
     end
   end
 end

@@ -1,109 +1,69 @@
 //! Finds the primaries of a Cluster.
 //!
-//! The driver's own Cluster client would resend a request whose reply was lost, and lets one shard
-//! that hangs hold up a whole pipeline.
-
-use std::collections::HashMap;
-use std::time::Duration;
+//! The Cluster client of redis-rs 1.8 cannot do this for us, for three reasons:
+//!
+//! - While it refreshes its slot map, as it does after any `MOVED`, it sends no new request to any
+//!   node. A refresh waits for every node, so one that hangs delays the healthy shards' renewals.
+//! - If one command of a pipeline is redirected, it resends the whole pipeline, or with retries
+//!   turned off drops the other commands' replies. One migrating slot would fail a shard's batch.
+//! - It connects to every node, replicas included, even for a client that takes one lock.
 
 use lock_core::store::{Moment, StoreError};
 use redis::Value;
 use tokio::sync::mpsc;
-use tokio::time::timeout;
 
-use super::{Map, Topology, worse};
-use crate::error::{garbled, parse, silent};
-use crate::keys::{SLOTS, Slot};
-use crate::node::{Lane, Node};
-use crate::settings::{Address, Kind};
+use super::nodes::Nodes;
+use super::slot_map::SlotMap;
+use crate::connection::Role;
+use crate::error::{more_specific, no_answer, parse, unexpected_reply};
+use crate::keys::Slot;
+use crate::settings::Address;
 
-/// Redis's default `cluster-node-timeout`.
-const NODE_TIMEOUT: Duration = Duration::from_secs(15);
-/// How long one node has to answer before the next is asked as well.
-const HEAD_START: Duration = Duration::from_millis(25);
+/// How many nodes are asked at once, so that a shard that hangs does not delay the answer.
+const ASKED_AT_ONCE: usize = 3;
 
-impl Topology {
-    pub(super) async fn ask_cluster(&self, mut known: Vec<Address>) -> Result<Map, StoreError> {
-        let asked = Moment::now();
-        let mut question = redis::pipe();
-        question.cmd("CLUSTER").arg("SLOTS");
-        // A node that is cut off has an old map, so it must not be the one that is always asked.
-        fastrand::shuffle(&mut known);
-        let (sender, mut answers) = mpsc::unbounded_channel();
-        let (mut unasked, mut failure) = (known.iter(), None);
-        for _ in &known {
-            let (node, replies) = loop {
-                unasked.next().inspect(|node| self.ask(node, &question, &sender));
-                if let Ok(answer) = timeout(HEAD_START, answers.recv()).await {
-                    break answer.ok_or_else(silent)?;
-                }
-            };
-            match replies.and_then(|replies| map(&node, replies, asked)) {
+/// Takes the map of the first of `known` that gives one.
+pub(super) async fn find_primaries(
+    nodes: &Nodes,
+    role: &Role,
+    known: &[Address],
+) -> Result<SlotMap, StoreError> {
+    let (asked, mut question) = (Moment::now(), redis::pipe());
+    question.cmd("CLUSTER").arg("SLOTS");
+    let (sender, mut answers) = mpsc::unbounded_channel();
+    let mut failure = None;
+    for group in known.chunks(ASKED_AT_ONCE) {
+        group.iter().for_each(|address| nodes.ask(address, role, &question, &sender));
+        for _ in group {
+            let (address, replies) = answers.recv().await.ok_or_else(no_answer)?;
+            match replies.and_then(|replies| read_map(&address, replies, asked)) {
                 Ok(map) => return Ok(map),
-                Err(error) => failure = worse(failure, error),
+                Err(error) => failure = Some(more_specific(failure, error)),
             }
         }
-        Err(failure.unwrap_or_else(silent))
     }
-
-    /// The slots in which the node's marker may live, best first.
-    ///
-    /// All clients must pick the same. Slots migrate in runs, so the order is scattered, and
-    /// resharding seldom changes the choice.
-    pub(crate) fn homes(&self, node: &Node) -> Vec<Slot> {
-        const STRIDE: Slot = 10_125;
-        let map = self.map.lock().clone().filter(|_| self.settings.kind == Kind::Cluster);
-        let Some(map) = map else { return Vec::new() };
-        let scattered = (0..SLOTS).map(|step| step.wrapping_mul(STRIDE) % SLOTS);
-        scattered.filter(|&slot| map.owner(slot) == Some(&node.address)).take(3).collect()
-    }
-
-    /// How long an old primary may go on granting after its replica is promoted. In a Cluster it
-    /// stops once it has been cut off for the node timeout.
-    pub(crate) async fn overlap(&self, node: &Node, lane: Lane) -> Result<Duration, StoreError> {
-        if self.settings.kind != Kind::Cluster || !self.settings.is_strict() {
-            return Ok(Duration::ZERO);
-        }
-        Ok(self.node_timeout(node, lane).await?.unwrap_or(NODE_TIMEOUT))
-    }
-
-    /// The URL's node timeout, or the node's own unless `CONFIG` is forbidden.
-    pub(crate) async fn node_timeout(
-        &self,
-        node: &Node,
-        lane: Lane,
-    ) -> Result<Option<Duration>, StoreError> {
-        if self.settings.node_timeout.is_some() {
-            return Ok(self.settings.node_timeout);
-        }
-        let mut command = redis::cmd("CONFIG");
-        command.arg("GET").arg("cluster-node-timeout");
-        let setting = parse::<HashMap<String, u64>>(node.request(lane, command).await?);
-        Ok(setting.unwrap_or_default().into_values().next().map(Duration::from_millis))
-    }
+    Err(failure.unwrap_or_else(no_answer))
 }
 
-/// Reads `CLUSTER SLOTS`: for each range its ends, its primary and its replicas.
-fn map(from: &Address, mut replies: Vec<Value>, asked: Moment) -> Result<Map, StoreError> {
+/// Reads `CLUSTER SLOTS`, which lists for each range its two ends, its primary and its replicas.
+fn read_map(from: &Address, mut replies: Vec<Value>, asked: Moment) -> Result<SlotMap, StoreError> {
     let address = |node: Value| {
         let mut fields = parse::<Vec<Value>>(node)?.into_iter();
-        let host = parse::<Option<String>>(fields.next().ok_or_else(garbled)?)?;
-        let port = parse(fields.next().ok_or_else(garbled)?)?;
-        Ok(from.beside(&host.unwrap_or_default(), port))
+        let host = parse::<Option<String>>(fields.next().ok_or_else(unexpected_reply)?)?;
+        let port = parse(fields.next().ok_or_else(unexpected_reply)?)?;
+        Ok(from.peer(&host.unwrap_or_default(), port))
     };
-    let mut map = Map { ranges: Default::default(), peers: Vec::new(), asked };
-    for range in parse::<Vec<Vec<Value>>>(replies.pop().ok_or_else(garbled)?)? {
+    let (mut ranges, mut peers) = (Vec::new(), Vec::new());
+    for range in parse::<Vec<Vec<Value>>>(replies.pop().ok_or_else(unexpected_reply)?)? {
         let mut fields = range.into_iter();
-        let mut slot = || parse::<Slot>(fields.next().ok_or_else(garbled)?);
+        let mut slot = || parse::<Slot>(fields.next().ok_or_else(unexpected_reply)?);
         let (first, last) = (slot()?, slot()?);
         let nodes = fields.map(address).collect::<Result<Vec<_>, _>>()?;
-        map.ranges.insert(last, (first, nodes.first().ok_or_else(garbled)?.clone()));
-        map.peers.extend(nodes);
+        ranges.push((first, last, nodes.first().ok_or_else(unexpected_reply)?.clone()));
+        peers.extend(nodes);
     }
-    map.peers.sort();
-    map.peers.dedup();
-    if map.ranges.is_empty() {
+    if ranges.is_empty() {
         return Err(StoreError::Unavailable("the Cluster has no slots assigned".into()));
     }
-    Ok(map)
+    Ok(SlotMap::new(ranges, peers, asked))
 }

@@ -1,183 +1,177 @@
-//! Which server is the primary for each slot.
+//! Knows which server is the primary for each slot, and asks again when that may have changed.
 
 mod cluster;
+mod nodes;
 mod sentinel;
+mod slot_map;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
-use lock_core::store::{Moment, StoreError};
+use lock_core::store::{Moment, StoreError, Wake};
 use parking_lot::Mutex;
-use redis::{Pipeline, Value};
-use tokio::sync::mpsc;
+use tokio::sync::mpsc::UnboundedSender;
 
-use crate::error::silent;
-use crate::keys::{SLOTS, Slot};
-use crate::node::{Lane, Node};
+use self::nodes::Nodes;
+use self::slot_map::SlotMap;
+use crate::connection::Role;
+use crate::error::no_answer;
+use crate::keys::Slot;
+use crate::node::Node;
 use crate::settings::{Address, Kind, Settings};
+use crate::shared_attempt::SharedAttempt;
 
-/// A map is kept at least this long, so that an outage does not flood those who are asked.
-const MIN_AGE: Duration = Duration::from_millis(50);
+/// A map is kept at least this long, so that an outage does not flood the nodes with questions.
+const MIN_MAP_AGE: Duration = Duration::from_millis(50);
 
 pub(crate) struct Topology {
     settings: Arc<Settings>,
-    nodes: Mutex<HashMap<Address, Arc<Node>>>,
-    map: Mutex<Option<Arc<Map>>>,
-    /// Held while a new map is fetched, so that concurrent calls share it.
-    fetching: tokio::sync::Mutex<()>,
-    misrouted: Arc<AtomicBool>,
-    /// How many sentinels there are. Only a majority of that many can lower it.
-    electorate: AtomicUsize,
+    server_role: Role,
+    nodes: Nodes,
+    map: Mutex<Option<Arc<SlotMap>>>,
+    search: SharedAttempt<Arc<SlotMap>>,
+    /// How many sentinels there were at the last search.
+    sentinel_count: AtomicUsize,
 }
 
-struct Map {
-    /// The first slot and the primary of each range, by its last slot.
-    ranges: BTreeMap<Slot, (Slot, Address)>,
-    /// Whom to ask next time, besides the URL's hosts.
-    peers: Vec<Address>,
-    /// When the question was sent.
-    asked: Moment,
-}
-
-/// The calls that go to one server.
-pub(crate) struct Route<'a, T> {
+/// The primary of one shard.
+pub(crate) struct Primary {
     pub node: Arc<Node>,
-    pub calls: Vec<&'a (Slot, T)>,
-    /// Under Sentinel, a moment at which the server was still the primary.
+    /// Under Sentinel, a moment at which this server was still the primary.
     pub confirmed: Option<Moment>,
+    map: Arc<SlotMap>,
+    shard: usize,
 }
 
-impl Map {
-    fn whole(primary: Address, peers: Vec<Address>, asked: Moment) -> Self {
-        Self { ranges: [(SLOTS - 1, (0, primary))].into(), peers, asked }
-    }
-
-    fn owner(&self, slot: Slot) -> Option<&Address> {
-        let (_, (first, owner)) = self.ranges.range(slot..).next()?;
-        (*first <= slot).then_some(owner)
-    }
-
-    fn owners(&self) -> impl Iterator<Item = &Address> {
-        self.ranges.values().map(|(_, owner)| owner)
+impl Primary {
+    pub(crate) fn marker_slots(&self) -> Vec<Slot> {
+        self.map.marker_slots(self.shard)
     }
 }
 
 impl Topology {
-    pub(crate) fn new(settings: Arc<Settings>) -> Self {
-        let (nodes, map, fetching, misrouted, electorate) = Default::default();
-        Self { settings, nodes, map, fetching, misrouted, electorate }
-    }
-
-    /// Groups calls by the server that has their slot.
-    pub(crate) async fn routes<'a, T>(
-        &self,
-        all: &'a [(Slot, T)],
-    ) -> Result<Vec<Route<'a, T>>, StoreError> {
-        let map = self.map().await?;
-        let mut calls = BTreeMap::<&Address, Vec<_>>::new();
-        for call in all {
-            // Any node can say what is wrong with a slot that has no owner.
-            let owner = map.owner(call.0).or_else(|| map.owners().next()).ok_or_else(silent)?;
-            calls.entry(owner).or_default().push(call);
+    pub(crate) fn new(settings: Arc<Settings>, wakes: UnboundedSender<Wake>) -> Self {
+        let only_server = settings
+            .addresses
+            .first()
+            .filter(|_| matches!(settings.kind, Kind::Single | Kind::Unix));
+        let map =
+            only_server.map(|it| SlotMap::with_one_primary(it.clone(), Vec::new(), Moment::now()));
+        Self {
+            server_role: Role::Server(wakes),
+            nodes: Nodes::new(settings.clone()),
+            map: Mutex::new(map.map(Arc::new)),
+            search: SharedAttempt::new(settings.config.request_timeout() / 2),
+            sentinel_count: AtomicUsize::new(0),
+            settings,
         }
-        let confirmed = self.needs_confirming().then_some(map.asked);
-        let route = |(owner, calls)| Route { node: self.node(owner), calls, confirmed };
-        Ok(calls.into_iter().map(route).collect())
     }
 
-    /// Every primary, in an order that stays the same.
-    pub(crate) async fn primaries(&self) -> Result<Vec<Arc<Node>>, StoreError> {
-        let map = self.map().await?;
-        let owners: BTreeSet<&Address> = map.owners().collect();
-        Ok(owners.into_iter().map(|owner| self.node(owner)).collect())
+    /// The shard that has `name` on the latest map, or 0 if that is not known.
+    pub(crate) fn known_shard(&self, name: &str) -> usize {
+        if self.settings.kind != Kind::Cluster {
+            return 0;
+        }
+        let slot = self.settings.keys.slot(name);
+        self.map.lock().as_ref().and_then(|map| map.shard(slot)).unwrap_or(0)
     }
 
-    /// Whether it was a primary when last heard of.
-    pub(crate) fn is_primary(&self, address: &Address) -> bool {
-        self.map.lock().as_ref().is_some_and(|map| map.owners().any(|owner| owner == address))
+    /// Groups items by the primary that has their slot.
+    pub(crate) async fn route<'a, T>(
+        &self,
+        items: &'a [(Slot, T)],
+    ) -> Result<Vec<(Primary, Vec<&'a (Slot, T)>)>, StoreError> {
+        self.route_by(|map| {
+            let mut shards = BTreeMap::<usize, Vec<_>>::new();
+            for item in items {
+                // If a slot has no owner, any node can say what is wrong.
+                shards.entry(map.shard(item.0).unwrap_or(0)).or_default().push(item);
+            }
+            shards
+        })
+        .await
+    }
+
+    /// Every primary, in the order of their slots.
+    pub(crate) async fn primaries(&self) -> Result<Vec<Primary>, StoreError> {
+        let all = self.route_by(|map| (0..map.primaries.len()).map(|shard| (shard, ())).collect());
+        Ok(all.await?.into_iter().map(|(primary, ())| primary).collect())
+    }
+
+    pub(crate) fn server(&self, address: &Address) -> Arc<Node> {
+        self.nodes.get(address, &self.server_role)
     }
 
     pub(crate) fn close(&self) {
-        self.nodes.lock().clear();
+        self.nodes.close();
     }
 
-    pub(crate) fn node(&self, address: &Address) -> Arc<Node> {
-        let mut nodes = self.nodes.lock();
-        nodes.get(address).cloned().unwrap_or_else(|| {
-            let node = Node::new(address.clone(), self.settings.clone(), self.misrouted.clone());
-            nodes.entry(address.clone()).or_insert(Arc::new(node)).clone()
+    /// The primaries of the shards that `choose` picks from the map.
+    ///
+    /// Only trouble with one of these makes the call wait for a new map. So a shard that is down
+    /// delays no call to another.
+    async fn route_by<T>(
+        &self,
+        choose: impl Fn(&SlotMap) -> BTreeMap<usize, T>,
+    ) -> Result<Vec<(Primary, T)>, StoreError> {
+        let routes = |map: Arc<SlotMap>| -> Result<Vec<_>, StoreError> {
+            let route = |(shard, chosen)| Ok((self.primary(&map, shard)?, chosen));
+            choose(&map).into_iter().map(route).collect()
+        };
+        let known = self.map.lock().clone().map(routes).transpose()?;
+        match known.filter(|known| known.iter().all(|(primary, _)| self.is_current(primary))) {
+            Some(known) => Ok(known),
+            None => routes(self.search.run(self.find_primaries()).await?),
+        }
+    }
+
+    fn primary(&self, map: &Arc<SlotMap>, shard: usize) -> Result<Primary, StoreError> {
+        let node = self.server(map.primaries.get(shard).ok_or_else(no_answer)?);
+        // Under Sentinel an old primary does not know that it was replaced, so only the sentinels
+        // can confirm it.
+        let needs_confirming = self.settings.kind == Kind::Sentinel && self.settings.is_strict();
+        Ok(Primary {
+            node,
+            confirmed: needs_confirming.then_some(map.asked),
+            map: map.clone(),
+            shard,
         })
     }
 
-    /// Under Sentinel an old primary does not know that it was replaced, so its word is not enough.
-    fn needs_confirming(&self) -> bool {
-        self.settings.kind == Kind::Sentinel && self.settings.is_strict()
-    }
-
-    fn current(&self) -> Option<Arc<Map>> {
-        let map = self.map.lock().clone()?;
-        let max_age = match self.settings.kind {
-            Kind::Single | Kind::Unix => return Some(map),
-            _ if self.misrouted.load(Relaxed) => MIN_AGE,
+    /// Whether the client may use this primary without asking for a new map.
+    fn is_current(&self, Primary { node, confirmed, map, .. }: &Primary) -> bool {
+        let mut max_age = match self.settings.kind {
+            Kind::Single | Kind::Unix => return true,
+            _ if node.may_have_been_replaced(map.asked) => MIN_MAP_AGE,
             Kind::Sentinel => Duration::from_secs(1),
             Kind::Cluster => Duration::from_secs(60),
         };
-        // Under Sentinel the map's age is taken off each lease.
-        let share = self.settings.config.lease() / 10;
-        let max_age = if self.needs_confirming() { max_age.min(share) } else { max_age };
-        (Moment::now() < map.asked + max_age).then_some(map)
+        if confirmed.is_some() {
+            // The map's age is taken off each lease, so it must stay a small part of one.
+            max_age = max_age.min(self.settings.config.lease() / 10);
+        }
+        Moment::now() < map.asked + max_age
     }
 
-    async fn map(&self) -> Result<Arc<Map>, StoreError> {
-        match self.current() {
-            Some(map) => Ok(map),
-            None => Box::pin(self.fetch()).await,
-        }
-    }
-
-    async fn fetch(&self) -> Result<Arc<Map>, StoreError> {
-        let _fetching = self.fetching.lock().await;
-        if let Some(map) = self.current() {
-            return Ok(map);
-        }
-        let listed = &self.settings.addresses;
-        let mut known = listed.clone();
-        known.extend(self.map.lock().iter().flat_map(|map| map.peers.clone()));
+    async fn find_primaries(&self) -> Result<Arc<SlotMap>, StoreError> {
+        let (settings, previous) = (&*self.settings, self.map.lock().clone());
+        let mut known = settings.addresses.clone();
+        known.extend(previous.iter().flat_map(|map| map.peers.clone()));
         known.sort();
         known.dedup();
-        let map = match self.settings.kind {
-            Kind::Sentinel => self.ask_sentinels(known).await?,
-            Kind::Cluster => self.ask_cluster(known).await?,
-            Kind::Single | Kind::Unix => {
-                Map::whole(known.pop().ok_or_else(silent)?, Vec::new(), Moment::now())
-            }
+        let map = if settings.kind == Kind::Sentinel {
+            sentinel::find_primary(&self.nodes, settings, known, &self.sentinel_count).await?
+        } else {
+            // A node that is cut off has an old map, so the order must vary. The primaries come
+            // first, since the client is likely to be connected to them.
+            fastrand::shuffle(&mut known);
+            known.sort_by_key(|node| !previous.iter().any(|map| map.primaries.contains(node)));
+            cluster::find_primaries(&self.nodes, &self.server_role, &known).await?
         };
-        self.misrouted.store(false, Relaxed);
-        self.nodes.lock().retain(|address, _| {
-            map.owners().chain(&map.peers).chain(listed).any(|kept| kept == address)
-        });
+        let in_use = [&map.primaries, &map.peers, &settings.addresses];
+        self.nodes.retain(|address| in_use.iter().any(|list| list.contains(address)));
         Ok(self.map.lock().insert(Arc::new(map)).clone())
     }
-
-    /// Puts a question to a server. It runs on when the caller has heard enough from others, as
-    /// dropping it would cost the slowest server its connection every time.
-    fn ask(&self, whom: &Address, question: &Pipeline, answers: &mpsc::UnboundedSender<Answer>) {
-        let (node, question, answers) = (self.node(whom), question.clone(), answers.clone());
-        let patience = self.settings.config.request_timeout();
-        tokio::spawn(async move {
-            let replies =
-                tokio::time::timeout(patience, node.send(Lane::Topology, &question)).await;
-            let _ = answers.send((node.address.clone(), replies.unwrap_or_else(|_| Err(silent()))));
-        });
-    }
-}
-
-type Answer = (Address, Result<Vec<Value>, StoreError>);
-
-/// Of two failures, the one that says more. A refusal says more than an outage.
-fn worse(first: Option<StoreError>, second: StoreError) -> Option<StoreError> {
-    first.filter(|first| !matches!(first, StoreError::Unavailable(_))).or(Some(second))
 }

@@ -1,84 +1,95 @@
 //! Finds the primary that a majority of the sentinels name.
 //!
-//! A client first examines a new primary, and so starts its pause, once a majority names it. Any
-//! two majorities share a sentinel. So a question that a majority answered with the old primary
-//! was sent before that pause began, and a lease counted from then ends before the pause does.
+//! An old primary may go on taking writes after a failover. So a lease counts from when the client
+//! last asked the sentinels and a majority named that primary.
+//!
+//! This is safe because a new primary's pause starts only after a majority has named it to some
+//! client, and any two majorities share a sentinel. A question that a majority answered with the
+//! old primary was therefore sent before the pause began, and the lease ends before the pause does.
 
 use std::collections::HashMap;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use lock_core::store::{Moment, StoreError};
 use redis::Value;
 use tokio::sync::mpsc;
 
-use super::{Map, Topology, worse};
-use crate::error::parse;
-use crate::settings::Address;
+use super::nodes::Nodes;
+use super::slot_map::SlotMap;
+use crate::connection::Role;
+use crate::error::{more_specific, parse};
+use crate::settings::{Address, Settings};
 
 /// What one sentinel says.
 struct Vote {
-    /// It counts once, by however many addresses it is known.
+    /// The sentinel's id, so that it counts once even if the client knows it by two addresses.
     voter: String,
     primary: Address,
     peers: Vec<Address>,
 }
 
-impl Topology {
-    pub(super) async fn ask_sentinels(&self, mut known: Vec<Address>) -> Result<Map, StoreError> {
-        let (asked, service) = (Moment::now(), &self.settings.service);
-        let mut question = redis::pipe();
-        question.cmd("SENTINEL").arg("MYID");
-        question.cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(service);
-        question.cmd("SENTINEL").arg("SENTINELS").arg(service);
-        let (sender, mut answers) = mpsc::unbounded_channel();
-        known.iter().for_each(|sentinel| self.ask(sentinel, &question, &sender));
+/// Asks all the `known` sentinels, and those that they know.
+///
+/// `last_count` is how many sentinels there were last time. A sentinel that was reset knows no
+/// peers and would be a majority by itself, so only a majority of `last_count` can lower it.
+pub(super) async fn find_primary(
+    nodes: &Nodes,
+    settings: &Settings,
+    mut known: Vec<Address>,
+    last_count: &AtomicUsize,
+) -> Result<SlotMap, StoreError> {
+    let (asked, service) = (Moment::now(), &settings.service);
+    let mut question = redis::pipe();
+    question.cmd("SENTINEL").arg("MYID");
+    question.cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(service);
+    question.cmd("SENTINEL").arg("SENTINELS").arg(service);
+    let (sender, mut answers) = mpsc::unbounded_channel();
+    let ask = |sentinel: &Address| nodes.ask(sentinel, &Role::Sentinel, &question, &sender);
+    known.iter().for_each(ask);
 
-        let listed = self.settings.addresses.len();
-        // A sentinel that was reset knows no peers, and must not become a majority by that.
-        let remembered = self.electorate.load(Relaxed);
-        let (mut reported, mut answered, mut failure) = (listed, 0, None);
-        let mut members = Vec::new();
-        let mut votes = HashMap::<String, Address>::new();
-        while answered < known.len()
-            && let Some((address, replies)) = answers.recv().await
-        {
-            answered += 1;
-            let Vote { voter, primary, peers } = match replies.and_then(|r| vote(r, service)) {
-                Ok(vote) => vote,
-                Err(error) => {
-                    failure = worse(failure, error);
-                    continue;
-                }
-            };
-            votes.insert(voter, primary.clone());
-            reported = reported.max(peers.len() + 1).max(votes.len());
-            // The URL lists only some of them.
-            let peers = if reported > listed { peers } else { Vec::new() };
-            for peer in &peers {
-                if !known.contains(peer) {
-                    self.ask(peer, &question, &sender);
-                    known.push(peer.clone());
-                }
+    let (listed, remembered) = (settings.addresses.len(), last_count.load(Relaxed));
+    let (mut count, mut answered, mut failure) = (listed, 0, None);
+    let (mut members, mut votes) = (Vec::new(), HashMap::<String, Address>::new());
+    while answered < known.len()
+        && let Some((address, replies)) = answers.recv().await
+    {
+        answered += 1;
+        let Vote { voter, primary, peers } = match replies.and_then(|it| read_vote(it, service)) {
+            Ok(vote) => vote,
+            Err(error) => {
+                failure = Some(more_specific(failure, error));
+                continue;
             }
-            members.extend(peers.into_iter().chain([address]));
-            let agreeing = votes.values().filter(|named| **named == primary).count();
-            if agreeing > reported.max(remembered) / 2 || !self.needs_confirming() {
-                self.electorate.store(reported, Relaxed);
-                return Ok(Map::whole(primary, members, asked));
+        };
+        votes.insert(voter, primary.clone());
+        count = count.max(peers.len() + 1).max(votes.len());
+        // The addresses that sentinels announce are used only if the URL leaves some out.
+        let peers = if count > listed { peers } else { Vec::new() };
+        for peer in &peers {
+            if !known.contains(peer) {
+                ask(peer);
+                known.push(peer.clone());
             }
         }
-        let electorate = reported.max(remembered);
-        Err(match failure {
-            Some(error) if votes.is_empty() => error,
-            failure => StoreError::Unavailable(format!(
-                "no majority of the {electorate} sentinels names one primary ({})",
-                failure.map_or("they disagree".into(), |error| error.to_string())
-            )),
-        })
+        members.extend(peers.into_iter().chain([address]));
+        let agreeing = votes.values().filter(|named| **named == primary).count();
+        if agreeing > count.max(remembered) / 2 || !settings.is_strict() {
+            last_count.store(count, Relaxed);
+            return Ok(SlotMap::with_one_primary(primary, members, asked));
+        }
     }
+    Err(match failure {
+        Some(error) if votes.is_empty() => error,
+        failure => StoreError::Unavailable(format!(
+            "no majority of the {} sentinels names one primary ({})",
+            count.max(remembered),
+            failure.map_or("they disagree".into(), |error| error.to_string())
+        )),
+    })
 }
 
-fn vote(replies: Vec<Value>, service: &str) -> Result<Vote, StoreError> {
+fn read_vote(replies: Vec<Value>, service: &str) -> Result<Vote, StoreError> {
     let mut replies = replies.into_iter();
     let mut next = || replies.next().unwrap_or(Value::Nil);
     let voter = parse(next()).map_err(|error| match error {

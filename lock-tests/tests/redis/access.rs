@@ -56,8 +56,8 @@ async fn each_missing_right_is_named_at_connect() {
             other => panic!("{rules}: {other:?}"),
         }
     };
-    // The others are needed only for a script that is not cached, and for listing.
-    for right in RIGHTS.split(' ').filter(|right| !["+eval", "+scan"].contains(right)) {
+    // Only listing needs `+scan`.
+    for right in RIGHTS.split(' ').filter(|right| *right != "+scan") {
         let cause = refusal(format!("{keys} {RIGHTS} -{}", &right[1..])).await;
         assert!(cause.contains(&right[1..]), "{right}: {cause}");
     }

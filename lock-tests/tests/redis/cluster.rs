@@ -1,5 +1,9 @@
 //! Slots, migration and failover in a Cluster.
 
+use std::collections::HashSet;
+
+use futures_util::future::join_all;
+use lock_core::store::{Moment, Wake};
 use lock_tests::Harness;
 use lock_tests::servers::Setup;
 use lock_tests::servers::redis::{Cluster, NODE_TIMEOUT, RIGHTS, cluster};
@@ -10,7 +14,7 @@ use crate::*;
 static CLUSTER: Shared<Cluster> = Shared::new(|| {
     Box::pin(async {
         let cluster = cluster().await;
-        futures_util::future::join_all(cluster.nodes.iter().map(|node| node.aged())).await;
+        join_all(cluster.nodes.iter().map(|node| node.aged())).await;
         cluster
     })
 });
@@ -130,4 +134,68 @@ async fn promotion_pauses_its_shard_for_the_node_timeout_too_and_spares_the_othe
         assert!(guard.token() > token, "{fault}");
         token = guard.token();
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn shard_that_hangs_costs_the_others_no_lock_and_no_try() {
+    let setup = cluster().await;
+    let locks = connect(&setup.url(), "max_lease=10s").await;
+    let mut guards = Vec::new();
+    for thousand in 0..10 {
+        let names = (0..1000).map(|name| (thousand * 1000 + name).to_string());
+        let lock = async |name: String| (format!("lock:{name}"), locks.lock(name).await.unwrap());
+        guards.extend(join_all(names.map(lock)).await);
+    }
+    let (primary, replica) = setup.shard(0).await;
+    let on_shard: HashSet<String> = primary.get("KEYS lock:*").await;
+    let (doomed, healthy): (Vec<_>, Vec<_>) =
+        guards.iter().partition(|(key, _)| on_shard.contains(key));
+    assert!(doomed.len() > 3000 && healthy.len() > 6000);
+    tokio::join!(primary.pause(), replica.pause());
+    let hung = Moment::now();
+
+    // The hash tag puts a new name in the slot of `key`.
+    let try_beside = |key: &str| locks.try_lock(format!("{{{key}}}{}", fastrand::u64(..)));
+    let mut tries = healthy.iter().zip(doomed.iter().cycle()).cycle();
+    while Moment::now() < hung + locks.config().lease() {
+        let ((healthy, _), (doomed, _)) = tries.next().unwrap();
+        tokio::spawn(try_beside(doomed).into_future());
+        try_beside(healthy).await.unwrap().unwrap().release().await.unwrap();
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+    assert_eq!(healthy.iter().filter(|(_, guard)| !guard.is_held()).count(), 0);
+    assert_eq!(doomed.iter().filter(|(_, guard)| guard.is_held()).count(), 0);
+    // A client that starts now gets past the shard too.
+    assert!(connect(&setup.url(), "").await.try_lock(&healthy[0].0[5..]).await.unwrap().is_none());
+}
+
+#[tokio::test]
+async fn dead_shard_fails_only_its_own_names() {
+    let setup = cluster().await;
+    let mut shards = Vec::new();
+    for name in ["a", "b", "c", "d", "e", "f"] {
+        shards.push((setup.locate(&format!("lock:{name}")).await.1, name));
+    }
+    // The URL names the primary of shard 0.
+    let on_shard_0 = |wanted| shards.iter().find(|(shard, _)| (*shard == 0) == wanted).unwrap().1;
+    let (dead, healthy) = (on_shard_0(true), on_shard_0(false));
+    let (primary, replica) = setup.shard(0).await;
+    tokio::join!(primary.kill(), replica.kill());
+
+    // No renewal comes in time to stand in for a wake-up.
+    let options = "lease=1h&max_lease=1h&safety=relaxed";
+    let (locks, waiting) = (connect(&setup.url(), options).await, store(&setup.url(), options));
+    let guard = locks.lock(healthy).await.unwrap();
+    let waiter = claim(healthy, Mode::Exclusive);
+    let joined = apply(&waiting, Op::Join(waiter.clone())).await;
+    assert!(matches!(joined, Ok(State::Waiting { .. })), "{joined:?}");
+    let refused = locks.try_lock(dead).await;
+    assert!(matches!(refused, Err(Error::Unavailable { .. })), "{refused:?}");
+    guard.release().await.unwrap();
+    assert_eq!(soon(waiting.changed()).await, Wake::Claims(vec![waiter.id]));
+
+    let ops = [Op::Try(claim(dead, Mode::Exclusive)), Op::Check(waiter)];
+    let answers = waiting.apply(&ops).await;
+    assert!(matches!(answers[..], [Err(_), Ok(State::Held { .. })]), "{answers:?}");
+    assert!(connect(&setup.url(), "").await.try_lock(healthy).await.unwrap().is_none());
 }

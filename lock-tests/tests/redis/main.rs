@@ -3,6 +3,7 @@
 
 mod access;
 mod cluster;
+mod connections;
 mod cost;
 mod data_loss;
 mod format;

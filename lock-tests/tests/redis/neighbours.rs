@@ -28,7 +28,10 @@ async fn waiters_keep_their_order_behind_a_foreign_holder() {
     setup.server.run("SET order:lock:a 1 NX PX 600000").await;
     let [first, late] = [(); 2].map(|()| claim("a", Mode::Exclusive));
     assert_eq!(apply(&store, Op::Try(late.clone())).await, Ok(State::Busy));
-    assert!(matches!(apply(&store, Op::Join(first.clone())).await, Ok(State::Waiting { .. })));
+    assert!(matches!(
+        apply(&store, Op::Join(first.clone())).await,
+        Ok(State::Polling { ahead: 1, .. })
+    ));
     setup.server.run("DEL order:lock:a").await;
     assert_eq!(apply(&store, Op::Try(late)).await, Ok(State::Busy));
     assert!(matches!(apply(&store, Op::Check(first)).await, Ok(State::Held { .. })));

@@ -1,6 +1,7 @@
 //! The scripts' queue, and how waiters hear of it.
 
 use lock_core::store::Wake;
+use lock_tests::servers::redis::{Server, image};
 
 use crate::*;
 
@@ -22,7 +23,10 @@ async fn scripts_agree_with_the_admission_rule() {
                 let kinds = [Op::Join, Op::Try, Op::Check, Op::Withdraw, Op::Withdraw];
                 kinds[random.usize(..5)](claims[random.usize(..claims.len())].clone())
             };
-            let ops: Vec<Op> = (0..=seed % 7).map(op).collect();
+            let mut ops: Vec<Op> = (0..=seed % 7).map(op).collect();
+            // Any order works, but apart from checks a batch has one operation for each claim.
+            let mut seen = std::collections::HashSet::new();
+            ops.retain(|op| matches!(op, Op::Check(_)) || seen.insert(op.claim().id));
             for (op, answer) in ops.iter().zip(store.apply(&ops).await) {
                 let answer = format!("{:?}", answer.unwrap());
                 let expected = step(&mut model, op);
@@ -74,7 +78,6 @@ async fn release_wakes_only_those_it_admits_and_nobody_polls() {
     let setup = SINGLE.get().await;
     let [ours, theirs] =
         [(); 2].map(|()| store(&setup.server.url(), &format!("prefix=wake&{HOUR}")));
-    assert_eq!(soon(ours.changed()).await, Wake::All);
     let [holder, next, last] = [(); 3].map(|()| claim("a", Mode::Exclusive));
     apply(&theirs, Op::Join(holder.clone())).await.unwrap();
     for waiter in [&next, &last] {
@@ -89,16 +92,46 @@ async fn release_wakes_only_those_it_admits_and_nobody_polls() {
 }
 
 #[tokio::test]
-async fn subscription_that_hangs_is_replaced() {
+async fn subscription_that_hangs_is_replaced_with_its_connection() {
     let setup = SINGLE.get().await;
-    let proxy = Proxy::start(setup.server.port()).await;
-    let store = store(&format!("redis://127.0.0.1:{}", proxy.port()), "prefix=hang");
-    assert_eq!(soon(store.changed()).await, Wake::All);
+    let (proxy, options) = (Proxy::start(setup.server.port()).await, format!("prefix=hang&{HOUR}"));
+    let ours = store(&format!("redis://127.0.0.1:{}", proxy.port()), &options);
+    let theirs = store(&setup.server.url(), &options);
+    let [holder, waiter] = [(); 2].map(|()| claim("a", Mode::Exclusive));
+    apply(&theirs, Op::Join(holder.clone())).await.unwrap();
+    apply(&ours, Op::Join(waiter.clone())).await.unwrap();
     proxy.break_connections(lock_tests::servers::Break::BlackHole);
-    for _ in ["it breaks", "it is back"] {
-        assert_eq!(soon(store.changed()).await, Wake::All);
-    }
+    let renewal = ours.renew(std::slice::from_ref(&waiter));
+    tokio::time::timeout(LEASE / 10, renewal).await.unwrap_err();
+
+    apply(&ours, Op::Check(waiter.clone())).await.unwrap();
+    assert_eq!(soon(ours.changed()).await, Wake::All);
+    apply(&theirs, Op::Withdraw(holder)).await.unwrap();
+    assert_eq!(soon(ours.changed()).await, Wake::Claims(vec![waiter.id]));
     assert_eq!(proxy.accepted(), 2);
+}
+
+#[tokio::test]
+async fn client_without_resp3_polls_and_says_how_near_the_front_it_is() {
+    let without_hello = Server::new(image(0), "rename-command HELLO \"\"").await;
+    let usual = &SINGLE.get().await.server;
+    for (server, protocol) in [(usual, "protocol=resp2"), (&without_hello, "")] {
+        let store = store(&server.url(), &format!("prefix=resp2&{HOUR}&{protocol}"));
+        let joins = [(); 4].map(|()| Op::Join(claim("a", Mode::Exclusive)));
+        let places = store.apply(&joins).await.into_iter().map(|answer| match answer {
+            Ok(State::Held { .. }) => 0,
+            Ok(State::Polling { ahead, .. }) => ahead,
+            other => panic!("{other:?}"),
+        });
+        assert_eq!(places.collect::<Vec<_>>(), [0, 1, 2, 3]);
+
+        let locks = Locks::new(store);
+        let guard = connect(&server.url(), &format!("prefix=resp2&{HOUR}")).await.lock("b").await;
+        let waiter = tokio::spawn(locks.lock("b").into_future());
+        waiters(&locks, "b", 1).await;
+        guard.unwrap().release().await.unwrap();
+        assert!(soon(waiter).await.unwrap().unwrap().is_held());
+    }
 }
 
 #[tokio::test]
