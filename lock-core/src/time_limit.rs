@@ -41,18 +41,29 @@ tokio::task_local! {
 /// # Ok(()) });
 /// ```
 pub async fn login_step<T>(step: impl Future<Output = T>) -> Result<T, StoreError> {
-    let count = |change: fn(&mut LoginSteps)| {
-        // Outside a call, as in a backend's own task, there is no other limit to suspend.
-        let _ = LOGIN_STEPS.try_with(|cell| {
-            let mut steps = cell.get();
-            change(&mut steps);
-            cell.set(steps);
-        });
-    };
-    count(|steps| steps.started += 1);
+    count_login_steps(1, 0);
     let result = timeout(LOGIN_TIMEOUT, step).await;
-    count(|steps| steps.finished += 1);
+    count_login_steps(0, 1);
     result.map_err(|_| no_answer(LOGIN_TIMEOUT))
+}
+
+/// Gives the current call its whole time limit again.
+///
+/// The limit is meant for one reply. So a backend whose call takes several round trips, one after
+/// the other, calls this when a reply arrives. It must itself bound how many round trips it makes.
+pub fn restart_time_limit() {
+    count_login_steps(1, 1);
+}
+
+/// Outside a call, as in a backend's own task, there is no time limit and this does nothing.
+fn count_login_steps(started: u32, finished: u32) {
+    let _ = LOGIN_STEPS.try_with(|steps| {
+        let before = steps.get();
+        steps.set(LoginSteps {
+            started: before.started.wrapping_add(started),
+            finished: before.finished.wrapping_add(finished),
+        });
+    });
 }
 
 /// Runs a call to a store, and drops it once it has taken `limit` since its last login step.
@@ -74,7 +85,8 @@ pub(crate) async fn timed<T>(
         let output = call.as_mut().poll(task);
         let steps = LOGIN_STEPS.with(Cell::get);
         if std::mem::replace(&mut seen, steps) != steps {
-            let login = if steps.started > steps.finished { LOGIN_TIMEOUT } else { Duration::ZERO };
+            let login =
+                if steps.started != steps.finished { LOGIN_TIMEOUT } else { Duration::ZERO };
             start = Instant::now();
             timer.as_mut().reset(start + login + limit);
         }
@@ -109,6 +121,17 @@ mod tests {
         };
         assert_eq!(within(SECOND, call).await, Err(no_answer(SECOND)));
         assert_eq!(start.elapsed(), SECOND * 9);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_call_with_several_round_trips_has_the_limit_for_each() {
+        let call = async {
+            for _ in 0..5 {
+                sleep(SECOND / 2).await;
+                restart_time_limit();
+            }
+        };
+        assert_eq!(within(SECOND, call).await, Ok(()));
     }
 
     #[tokio::test(start_paused = true)]

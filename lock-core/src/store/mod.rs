@@ -18,7 +18,7 @@ pub use crate::claim::{Claim, ClaimId};
 pub use crate::clock::Moment;
 pub use crate::config::read_password;
 pub use crate::error::StoreError;
-pub use crate::time_limit::login_step;
+pub use crate::time_limit::{login_step, restart_time_limit};
 use crate::{Config, Finding, Queue};
 
 /// One client's connection to a store that keeps a queue of claims for each name.
