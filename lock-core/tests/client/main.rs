@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod bounds;
+mod claim_queue;
 mod combined;
 mod config;
 mod heap;

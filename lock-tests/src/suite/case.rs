@@ -7,7 +7,7 @@ use lock_core::{Config, DistributedLock};
 use tokio::time::timeout;
 
 use super::client::Client;
-use super::link::{Line, Link};
+use super::link::{Link, LinkState};
 use super::wait::{PATIENCE, until};
 use crate::Harness;
 use crate::harness::{fresh_prefix, with_options};
@@ -36,7 +36,7 @@ impl Case {
         case.until_empty().await;
         let clients = std::mem::take(&mut *case.clients.lock().unwrap());
         for client in clients {
-            client.link.set(Line::Up);
+            client.link.set(LinkState::Up);
             let _ = client.close().await;
         }
     }

@@ -9,11 +9,11 @@ use tokio::task::JoinHandle;
 use super::link::Link;
 use super::wait::until;
 
-/// A [`Locks`] whose line to the store can be broken.
+/// A [`Locks`] whose link to the store can be broken.
 #[derive(Clone)]
 pub(super) struct Client {
     locks: Locks,
-    /// The line.
+    /// The link.
     pub link: Arc<Link>,
 }
 

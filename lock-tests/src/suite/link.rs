@@ -1,4 +1,4 @@
-//! A backend with a line to its store that a case can break.
+//! A backend with a link to its store that a case can break.
 
 use std::future::pending;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -10,9 +10,9 @@ use lock_core::store::{Claim, Limits, Op, Page, Partition, State, StoreError, Ta
 use lock_core::{Config, DistributedLock, Queue};
 use tokio::sync::watch;
 
-/// The state of the line.
+/// The state of the link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Line {
+pub(super) enum LinkState {
     /// All is well.
     Up,
     /// Requests go through, and hints are lost.
@@ -26,7 +26,7 @@ pub(super) enum Line {
 /// Wraps a backend, so that faults need nothing from its author.
 pub(super) struct Link {
     store: Arc<dyn DistributedLock>,
-    line: watch::Sender<Line>,
+    state: watch::Sender<LinkState>,
     /// How many of the next batches take effect and lose their reply.
     pub replies_to_lose: AtomicUsize,
     /// How many of the next batches fail without effect. They are kept for [`Self::deliver_late`].
@@ -43,14 +43,14 @@ fn take(count: &AtomicUsize) -> bool {
 }
 
 fn failure() -> StoreError {
-    StoreError::Unavailable("the test broke the line".into())
+    StoreError::Unavailable("the test broke the link".into())
 }
 
 impl Link {
     pub(super) fn new(store: Arc<dyn DistributedLock>) -> Self {
         Self {
             store,
-            line: watch::Sender::new(Line::Up),
+            state: watch::Sender::new(LinkState::Up),
             replies_to_lose: AtomicUsize::new(0),
             batches_to_delay: AtomicUsize::new(0),
             renewals_to_fail: AtomicUsize::new(0),
@@ -59,9 +59,9 @@ impl Link {
         }
     }
 
-    /// Breaks or mends the line.
-    pub(super) fn set(&self, line: Line) {
-        self.line.send_replace(line);
+    /// Breaks or restores the link.
+    pub(super) fn set(&self, state: LinkState) {
+        self.state.send_replace(state);
     }
 
     /// Sends what was delayed, and says how many requests that was.
@@ -74,11 +74,11 @@ impl Link {
     }
 
     async fn pass(&self) -> Result<(), StoreError> {
-        let line = *self.line.borrow();
-        match line {
-            Line::Up | Line::Deaf => Ok(()),
-            Line::Down => Err(failure()),
-            Line::Hung => pending().await,
+        let state = *self.state.borrow();
+        match state {
+            LinkState::Up | LinkState::Deaf => Ok(()),
+            LinkState::Down => Err(failure()),
+            LinkState::Hung => pending().await,
         }
     }
 }
@@ -131,7 +131,7 @@ impl DistributedLock for Link {
             if let Wake::Claims(ids) = &wake {
                 self.woken.fetch_add(ids.len(), SeqCst);
             }
-            if *self.line.borrow() == Line::Up {
+            if *self.state.borrow() == LinkState::Up {
                 return wake;
             }
         }

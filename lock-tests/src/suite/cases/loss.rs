@@ -7,14 +7,14 @@ pub async fn loss_is_told_before_the_next_grant(case: &Case) {
     let [a, b] = case.clients().await;
     let stale = a.lock("x").await.unwrap();
     let waiter = b.wait_for("x").await;
-    a.link.set(Line::Hung);
+    a.link.set(LinkState::Hung);
     let start = Instant::now();
     let next = outcome(waiter).await;
     assert!(!stale.is_held() && stale.lost().now_or_never().is_some(), "two guards overlap");
     assert!(start.elapsed() < LEASE * 3 && next.token() > stale.token());
 
     // It stays lost when its line comes back, and its release does not touch the new holder.
-    a.link.set(Line::Up);
+    a.link.set(LinkState::Up);
     assert_eq!(loss(stale.release().await), Loss::Expired);
     // Its withdrawal may have left while the line hung, and calls on the name wait behind that.
     until("the store answers again", async || match a.try_lock("x").await {
@@ -34,7 +34,7 @@ pub async fn run_drops_its_work_on_loss(case: &Case) {
     let alive = Arc::new(());
     let work = |_| {
         let alive = alive.clone();
-        a.link.set(Line::Down);
+        a.link.set(LinkState::Down);
         async move {
             pending::<()>().await;
             Ok(alive)
@@ -42,18 +42,18 @@ pub async fn run_drops_its_work_on_loss(case: &Case) {
     };
     assert_eq!(loss(a.lock("x").run(work).await), Loss::Expired);
     assert_eq!(Arc::strong_count(&alive), 1);
-    a.link.set(Line::Up);
+    a.link.set(LinkState::Up);
 }
 
 /// Work that finished under the lock keeps its value when the release fails.
 pub async fn finished_work_survives_a_failed_release(case: &Case) {
     let a = case.client().await;
     let work = async |_| {
-        a.link.set(Line::Down);
+        a.link.set(LinkState::Down);
         Ok::<_, Error>(7)
     };
     assert_eq!(a.lock("x").run(work).await, Ok(7));
-    a.link.set(Line::Up);
+    a.link.set(LinkState::Up);
     assert!(!a.is_busy("x").await);
 }
 
@@ -74,10 +74,10 @@ pub async fn short_outage_loses_nothing(case: &Case) {
     let waiter = a.wait_for("x").await;
     let token = b.inspect("x").await.unwrap().waiters[0].token;
     sleep(LEASE / 4).await;
-    a.link.set(Line::Down);
+    a.link.set(LinkState::Down);
     let newcomer = tokio::spawn(a.lock("y").into_future());
     sleep(LEASE / 4).await;
-    a.link.set(Line::Up);
+    a.link.set(LinkState::Up);
     drop(outcome(newcomer).await);
     sleep(LEASE).await;
     guard.release().await.unwrap();
@@ -88,7 +88,7 @@ pub async fn short_outage_loses_nothing(case: &Case) {
 pub async fn store_down_is_never_busy(case: &Case) {
     let holder = case.client().await;
     let _guard = holder.lock("x").await.unwrap();
-    let outage = async |line: Line| {
+    let outage = async |line: LinkState| {
         let a = case.client().await;
         let waiting = tokio::spawn(a.lock("x").timeout(LEASE / 2).into_future());
         assert!(a.is_busy("x").await);
@@ -104,7 +104,7 @@ pub async fn store_down_is_never_busy(case: &Case) {
             assert!(matches!(error, Error::Unavailable { .. }), "{error:?}");
         }
     };
-    tokio::join!(outage(Line::Down), outage(Line::Hung));
+    tokio::join!(outage(LinkState::Down), outage(LinkState::Hung));
 }
 
 /// Dead waiters delay the living by one lease together, not by one each.
@@ -115,7 +115,7 @@ pub async fn dead_waiters_cost_one_lease(case: &Case) {
         dead.wait_for("x").await;
     }
     let living = b.wait_for("x").await;
-    dead.link.set(Line::Hung);
+    dead.link.set(LinkState::Hung);
     let start = Instant::now();
     guard.release().await.unwrap();
     drop(outcome(living).await);

@@ -6,13 +6,14 @@ mod exclusion;
 mod inspection;
 mod load;
 mod loss;
+mod model;
 mod modes;
 mod order;
 mod recipes;
 mod several;
 mod stuck;
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::fmt::Debug;
 use std::future::{pending, ready};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -32,6 +33,7 @@ pub use self::exclusion::*;
 pub use self::inspection::*;
 pub use self::load::*;
 pub use self::loss::*;
+pub use self::model::*;
 pub use self::modes::*;
 pub use self::order::*;
 pub use self::recipes::*;
@@ -39,7 +41,7 @@ pub use self::several::*;
 pub use self::stuck::*;
 use super::case::{Case, LEASE, SHORT_LEASE};
 use super::client::Client;
-use super::link::Line;
+use super::link::LinkState;
 use super::wait::{outcome, until};
 
 /// A new exclusive claim, for a backend with no keeper.

@@ -61,7 +61,7 @@ pub async fn dead_reader_expires_beside_a_living_one(case: &Case) {
     let guard = living.lock("x").shared().await.unwrap();
     let stale = dead.lock("x").shared().await.unwrap();
     let waiter = writer.wait_for("x").await;
-    dead.link.set(Line::Hung);
+    dead.link.set(LinkState::Hung);
     until("one reader is left", async || writer.inspect("x").await.unwrap().holders.len() == 1)
         .await;
     assert!(guard.is_held() && !stale.is_held() && !waiter.is_finished());
@@ -82,7 +82,7 @@ pub async fn semaphore_fills_and_never_overflows(case: &Case) {
     let doomed =
         try_join_all([(); 2].map(|()| dying.lock("x").slots(3).into_future())).await.unwrap();
     doomed.iter().for_each(enter);
-    dying.link.set(Line::Hung);
+    dying.link.set(LinkState::Hung);
 
     // Nobody leaves before three are in, so the dead holders' slots must come back.
     let trio = tokio::sync::Barrier::new(3);

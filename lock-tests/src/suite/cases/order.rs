@@ -75,7 +75,7 @@ pub async fn release_wakes_the_next_waiter(case: &Case) {
 /// A waiter that hears no hint still gets the lock.
 pub async fn lost_wake_up_only_delays(case: &Case) {
     let [a, b] = case.clients().await;
-    b.link.set(Line::Deaf);
+    b.link.set(LinkState::Deaf);
     let guard = a.lock("x").await.unwrap();
     let waiter = b.wait_for("x").await;
     guard.release().await.unwrap();

@@ -60,7 +60,7 @@ pub async fn single_flight_outlives_a_failed_loader(case: &Case) {
 /// When the loader's process dies, one in another takes over, and its own callers do not hang.
 pub async fn single_flight_outlives_a_dead_loader(case: &Case) {
     let ([dying, b], cache) = (case.clients().await, Cache::default());
-    let die = async |_| (dying.link.set(Line::Down), pending().await).1;
+    let die = async |_| (dying.link.set(LinkState::Down), pending().await).1;
     let others = async {
         until("the load starts", async || cache.loads.load(SeqCst) == 1).await;
         try_join_all((0..20).map(|_| cache.get(&b, async |_| Ok(())))).await
@@ -106,13 +106,13 @@ pub async fn leader_is_replaced_and_campaigns_again(case: &Case) {
             while follower.changed().await.unwrap().and_then(|leader| leader.token)
                 != Some(term.token())
             {}
-            clients[1 - who].link.set(Line::Up);
-            clients[who].link.set(Line::Down);
+            clients[1 - who].link.set(LinkState::Up);
+            clients[who].link.set(LinkState::Down);
         }
     };
     tokio::select! {
         ended = try_join_all([0, 1].map(candidate)) => panic!("{ended:?}"),
-        () = coups => clients.iter().for_each(|client| client.link.set(Line::Up)),
+        () = coups => clients.iter().for_each(|client| client.link.set(LinkState::Up)),
     }
 }
 
