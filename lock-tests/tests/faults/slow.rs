@@ -52,8 +52,8 @@ pub async fn load_of_held_locks_is_kept_over_a_slow_link(setup: &dyn Setup) {
 /// The most connections that a client has to one server, by the store's page of the manual.
 fn documented_connections(scheme: &str) -> usize {
     match scheme {
-        "redis" => 2,
-        "mysql" => 11,
+        "redis" => 1,
+        "mysql" => 16,
         "zookeeper" => 1,
         _ => panic!("no figure for {scheme}"),
     }
