@@ -39,6 +39,6 @@ pub async fn process_exit_leaves_a_live_guard_alone(setup: &dyn Setup) {
 }
 
 /// The checks are in the worker, in `src/bin/worker/fork.rs`.
-pub async fn forked_child_inherits_no_lock_and_can_connect_anew(setup: &dyn Setup) {
+pub async fn forked_child_inherits_no_lock_and_spares_its_parent(setup: &dyn Setup) {
     run(&Stage::new(setup, LONG_LEASE).await, "fork", &[], 0).await;
 }

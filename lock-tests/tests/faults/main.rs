@@ -54,7 +54,7 @@ on_each_server! {
     ending::lock_is_free_once_main_has_returned,
     ending::lock_is_free_once_main_has_panicked,
     ending::process_exit_leaves_a_live_guard_alone,
-    ending::forked_child_inherits_no_lock_and_can_connect_anew,
+    ending::forked_child_inherits_no_lock_and_spares_its_parent,
     slow::slow_link_connects_and_takes_and_keeps_a_lock,
     slow::load_of_held_locks_is_kept_over_a_slow_link,
     slow::cancelled_inspections_of_a_stalled_store_open_few_connections,

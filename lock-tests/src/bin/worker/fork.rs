@@ -26,6 +26,12 @@ pub fn fork_while_holding(url: &str) {
     }
 }
 
+/// The ZooKeeper driver needs a thread that a forked child lacks and cannot start again. So there a
+/// new client must fail, with an error that says why.
+fn child_can_connect(locks: &Locks) -> bool {
+    locks.config().scheme() != "zookeeper"
+}
+
 fn child(url: &str, inherited: Locks, [released, dropped]: [Guard; 2]) {
     die_with_parent();
     assert!(!released.is_held() && !dropped.is_held(), "the child holds its parent's locks");
@@ -34,8 +40,14 @@ fn child(url: &str, inherited: Locks, [released, dropped]: [Guard; 2]) {
     drop(dropped);
     assert!(matches!(inherited.lock(CHILDS_OWN).acquire(), Err(Error::Forked)));
     assert_eq!(inherited.inspect(CHILDS_OWN), Err(Error::Forked));
+    let can_connect = child_can_connect(&inherited);
     drop(inherited);
 
+    if !can_connect {
+        let refused = blocking::connect(url).unwrap_err();
+        assert!(matches!(&refused, Error::Config(why) if why.contains("fork")), "{refused}");
+        std::process::exit(0);
+    }
     let locks = blocking::connect(url).unwrap();
     let _guard = locks.lock(CHILDS_OWN).acquire().unwrap();
     for name in INHERITED {
@@ -48,8 +60,10 @@ fn child(url: &str, inherited: Locks, [released, dropped]: [Guard; 2]) {
 fn parent(locks: &Locks, guards: [Guard; 2]) {
     let (_, status) = wait(WaitOptions::empty()).unwrap().unwrap();
     assert_eq!(status.exit_status(), Some(0), "the child failed");
-    // If both processes drew the same claim id, the store would take this for the child's claim.
-    assert!(locks.try_lock(CHILDS_OWN).acquire().unwrap().is_none());
+    if child_can_connect(locks) {
+        // If both had drawn the same claim id, the store would take this for the child's claim.
+        assert!(locks.try_lock(CHILDS_OWN).acquire().unwrap().is_none());
+    }
 
     // The parent's renewals must still work, on connections of which the child had copies.
     std::thread::sleep(locks.config().lease());
