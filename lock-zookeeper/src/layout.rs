@@ -7,7 +7,7 @@ use percent_encoding::percent_decode_str;
 use zookeeper_client::Stat;
 
 /// How many digits the server appends to a sequential node's name.
-pub(crate) const DIGITS: usize = 10;
+pub(crate) const SEQUENCE_DIGITS: usize = 10;
 
 /// Where one application's nodes are.
 #[derive(Debug)]
@@ -31,26 +31,32 @@ impl Layout {
     }
 
     pub(crate) fn queue(&self, name: &str) -> String {
-        under(&self.locks, name)
+        append_name(&self.locks, name)
     }
 
     pub(crate) fn node(&self, name: &str, child: &str) -> String {
         self.queue(name) + "/" + child
     }
 
+    /// How many bytes the path of an exclusive or shared claim has besides its name.
+    pub(crate) fn path_overhead(&self) -> usize {
+        self.locks.len() + "//0123456789abcdefx-lock-".len() + SEQUENCE_DIGITS
+    }
+
     pub(crate) fn stamp(&self, name: &str) -> String {
-        under(&self.stamps, name)
+        append_name(&self.stamps, name)
     }
 }
 
-/// Whether ZooKeeper takes `c` in a path. To Java, all above U+FFFF are surrogates.
+/// Whether ZooKeeper takes `c` in a path. It sees any character above U+FFFF as two surrogates,
+/// which it refuses.
 pub(crate) fn is_allowed(c: char) -> bool {
     matches!(c, ' '..='~' | '\u{a0}'..='\u{d7ff}' | '\u{f900}'..='\u{ffef}')
 }
 
-/// Appends `name` to `parent` as one segment. Only what must be is percent-encoded, so that an
+/// Appends `name` to `parent` as one segment. It percent-encodes only what it must, so that an
 /// ordinary name has the path that a Curator user would write.
-fn under(parent: &str, name: &str) -> String {
+fn append_name(parent: &str, name: &str) -> String {
     let mut path = String::with_capacity(parent.len() + name.len() + 48);
     path.push_str(parent);
     path.push('/');
@@ -66,16 +72,16 @@ fn under(parent: &str, name: &str) -> String {
     path
 }
 
-/// The name that has this path segment, if any has.
+/// The lock name that is encoded as this path segment, if there is one.
 pub(crate) fn name_of(segment: &str) -> Option<String> {
     let name = percent_decode_str(segment).decode_utf8().ok()?;
-    (under("", &name).strip_prefix('/') == Some(segment)).then(|| name.into_owned())
+    (append_name("", &name).strip_prefix('/') == Some(segment)).then(|| name.into_owned())
 }
 
 /// A claim's node name, up to its sequence number. Curator sorts by what follows `lock-`.
 ///
 /// Sequence numbers start again under a new parent, so it is `tag` that makes a path unique.
-pub(crate) fn stem(tag: u64, mode: Mode) -> String {
+pub(crate) fn child_prefix(tag: u64, mode: Mode) -> String {
     match mode {
         Mode::Exclusive => format!("{tag:016x}x-lock-"),
         Mode::Shared => format!("{tag:016x}s-lock-"),
@@ -85,33 +91,34 @@ pub(crate) fn stem(tag: u64, mode: Mode) -> String {
 
 /// What the name of a node in a queue says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Place {
+pub(crate) struct NodeInfo {
     pub sequence: u64,
-    /// Exclusive, if another library made the node.
+    /// A foreign node counts as exclusive.
     pub mode: Mode,
-    pub foreign: bool,
+    /// Whether another library created the node.
+    pub is_foreign: bool,
 }
 
-impl Place {
+impl NodeInfo {
     /// `None` for a child with no sequence number, which is not a claim.
-    pub(crate) fn of(child: &str) -> Option<Self> {
-        let (stem, digits) = child.split_at_checked(child.len().checked_sub(DIGITS)?)?;
+    pub(crate) fn parse(child: &str) -> Option<Self> {
+        let (prefix, digits) = child.split_at_checked(child.len().checked_sub(SEQUENCE_DIGITS)?)?;
         let sequence = digits.parse().ok()?;
-        let mode = mode_of(stem);
-        Some(Self { sequence, mode: mode.unwrap_or(Mode::Exclusive), foreign: mode.is_none() })
+        let mode = mode_of(prefix);
+        Some(Self { sequence, mode: mode.unwrap_or(Mode::Exclusive), is_foreign: mode.is_none() })
     }
 }
 
 /// The claims among a parent's children, in the order of the queue.
-pub(crate) fn in_order(children: Vec<String>) -> impl Iterator<Item = (Place, String)> {
+pub(crate) fn in_queue_order(children: Vec<String>) -> impl Iterator<Item = (NodeInfo, String)> {
     let mut claims: Vec<_> =
-        children.into_iter().filter_map(|c| Some((Place::of(&c)?, c))).collect();
-    claims.sort_unstable_by_key(|(place, _)| place.sequence);
+        children.into_iter().filter_map(|c| Some((NodeInfo::parse(&c)?, c))).collect();
+    claims.sort_unstable_by_key(|(info, _)| info.sequence);
     claims.into_iter()
 }
 
-fn mode_of(stem: &str) -> Option<Mode> {
-    let (tag, mode) = stem.strip_suffix("-lock-")?.split_at_checked(16)?;
+fn mode_of(prefix: &str) -> Option<Mode> {
+    let (tag, mode) = prefix.strip_suffix("-lock-")?.split_at_checked(16)?;
     u64::from_str_radix(tag, 16).ok()?;
     match mode {
         "x" => Some(Mode::Exclusive),
@@ -132,7 +139,7 @@ pub(crate) enum Mark {
 }
 
 impl Mark {
-    pub(crate) fn write(self, label: &str) -> Vec<u8> {
+    pub(crate) fn encode(self, label: &str) -> Vec<u8> {
         match self {
             Self::Queued => format!("queued\n{label}"),
             Self::Held => format!("held\n{label}"),
@@ -141,8 +148,8 @@ impl Mark {
         .into_bytes()
     }
 
-    /// The mark and the label. Whatever else was written to a claim's node revokes it.
-    pub(crate) fn read<'a>(data: &'a [u8], stat: &Stat) -> (Self, &'a str) {
+    /// Returns the mark and the label. Data that fencelock did not write counts as a revocation.
+    pub(crate) fn decode<'a>(data: &'a [u8], stat: &Stat) -> (Self, &'a str) {
         let text = str::from_utf8(data).unwrap_or_default();
         let (mark, label) = text.split_once('\n').unwrap_or_default();
         let granted = || mark.strip_prefix("revoked ")?.parse().ok();
@@ -173,15 +180,22 @@ mod tests {
         for (name, path) in
             [("a/b", "/a%2Fb"), ("..", "/%2E%2E"), ("5%", "/5%25"), ("🔒\0", "/%F0%9F%94%92%00")]
         {
-            assert_eq!(under("", name), path);
+            assert_eq!(append_name("", name), path);
         }
     }
 
     #[test]
+    fn a_path_is_its_name_and_the_overhead() {
+        let layout = Layout::new("/app");
+        let path = layout.node("job", &child_prefix(7, Mode::Shared));
+        assert_eq!(path.len() + SEQUENCE_DIGITS, layout.path_overhead() + "job".len());
+    }
+
+    #[test]
     fn curators_nodes_are_foreign_and_exclusive() {
-        let place = Place::of("_c_0b5e2f6c-93a1-4c57-8d10-6f1e7a2b9c34-lock-0000000042");
-        assert_eq!(place, Some(Place { sequence: 42, mode: Mode::Exclusive, foreign: true }));
-        assert_eq!(Place::of("leases"), None);
+        let info = NodeInfo::parse("_c_0b5e2f6c-93a1-4c57-8d10-6f1e7a2b9c34-lock-0000000042");
+        assert_eq!(info, Some(NodeInfo { sequence: 42, mode: Mode::Exclusive, is_foreign: true }));
+        assert_eq!(NodeInfo::parse("leases"), None);
     }
 
     proptest! {
@@ -189,17 +203,17 @@ mod tests {
 
         #[test]
         fn every_name_has_one_valid_segment_of_its_own(name in "(?s)[./%2EF]{1,4}|.{1,20}") {
-            let segment = under("", &name).split_off(1);
+            let segment = append_name("", &name).split_off(1);
             prop_assert!(segment.chars().all(|c| is_allowed(c) && c != '/'));
             prop_assert!(segment != "." && segment != "..");
             prop_assert_eq!(name_of(&segment), Some(name));
         }
 
         #[test]
-        fn a_node_name_gives_back_its_mode_and_place(tag: u64, slots in 1u32.., sequence in 0u64..1 << 31) {
+        fn a_node_name_gives_back_its_mode_and_sequence(tag: u64, slots in 1u32.., sequence in 0u64..1 << 31) {
             for mode in [Mode::Exclusive, Mode::Shared, Mode::Slots(slots)] {
-                let child = format!("{}{sequence:010}", stem(tag, mode));
-                prop_assert_eq!(Place::of(&child), Some(Place { sequence, mode, foreign: false }));
+                let child = format!("{}{sequence:010}", child_prefix(tag, mode));
+                prop_assert_eq!(NodeInfo::parse(&child), Some(NodeInfo { sequence, mode, is_foreign: false }));
             }
         }
     }

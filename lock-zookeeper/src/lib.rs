@@ -1,38 +1,26 @@
-//! The ZooKeeper backend of fencelock.
+//! The ZooKeeper backend of fencelock. It needs ZooKeeper 3.6 or later.
 //!
 //! A claim is an ephemeral sequential node under `/locks/<name>`, as with Curator's
 //! `InterProcessMutex`. Its token is the id of the transaction that created it, and its lease is
-//! the session's timeout. It needs ZooKeeper 3.6 or later.
+//! the session's timeout.
 //!
-//! A batch goes one way. `apply` asks `plan` what to write, `change` writes it through `multi`,
-//! `refresh` reads what the `book` of this session's nodes cannot tell, `answer` says where each
-//! claim stands, and `watch` waits for what holds it back. `session` keeps a `connection` up.
+//! The source has four layers, and each uses only those that follow it:
+//!
+//! - `session` keeps one session connected.
+//! - `claims` creates, watches and deletes the nodes of claims. Start at `claims/apply.rs`.
+//! - `queue` is what the client knows of the queues in which it has claims. It does no I/O.
+//! - `nodes` reads and writes nodes. Inspection, stamps and diagnosis need nothing else.
 
-mod acl;
-mod answer;
-mod apply;
-mod book;
-mod change;
-mod cleanup;
-mod clock;
-mod connection;
+mod claims;
 mod diagnose;
-mod dial;
 mod error;
-mod heartbeat;
 mod inspect;
 mod layout;
-mod multi;
-mod plan;
-mod refresh;
-mod room;
-mod screen;
+mod nodes;
+mod queue;
 mod session;
 mod settings;
 mod stamps;
 mod store;
-mod view;
-mod wakes;
-mod watch;
 
 pub use store::ZooKeeperStore;

@@ -10,11 +10,11 @@ use crate::layout::{Layout, is_allowed};
 const SCHEMES: &[&str] = &["zookeeper", "zk"];
 const PORT: u16 = 2181;
 
-/// The driver allows a part of the session timeout for connecting, so less is never asked for.
-const LEAST_TIMEOUT: Duration = Duration::from_secs(1);
+/// The driver allows only a part of the session timeout for connecting, so it must not be shorter.
+const MIN_SESSION_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// A server that hangs must leave `connect` time for another.
-const LONGEST_DIAL: Duration = Duration::from_millis(2500);
+/// A server that hangs must leave a login enough time to try another server.
+const MAX_DIAL_TIMEOUT: Duration = Duration::from_millis(2500);
 
 #[derive(Debug)]
 pub(crate) struct Settings {
@@ -88,11 +88,12 @@ impl Settings {
     }
 
     pub(crate) fn session_timeout(&self) -> Duration {
-        self.config.lease().max(LEAST_TIMEOUT)
+        self.config.lease().max(MIN_SESSION_TIMEOUT)
     }
 
-    /// How long a server gets for each step of a handshake. The driver allows no more than this.
+    /// How long a server gets for each step of a handshake. The driver allows at most
+    /// three fifths of the session timeout.
     pub(crate) fn dial_timeout(&self) -> Duration {
-        (self.session_timeout() * 3 / 5).min(LONGEST_DIAL)
+        (self.session_timeout() * 3 / 5).min(MAX_DIAL_TIMEOUT)
     }
 }

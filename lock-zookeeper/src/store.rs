@@ -1,20 +1,18 @@
-//! The backend's public face.
+//! The `DistributedLock` trait for ZooKeeper.
 
 use std::fmt;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use lock_core::store::{Claim, Op, Page, State, StoreError, Target, Wake};
+use lock_core::store::{Claim, Limits, Op, Page, State, StoreError, Target, Wake};
 use lock_core::{Config, DistributedLock, Error, Finding, Queue};
-use tokio::sync::{SetOnce, watch};
-use tokio::task::JoinSet;
 
-use crate::connection::{Connection, lock};
-use crate::error::{Result, lost};
-use crate::session::{Session, Status};
+use crate::error::Result;
+use crate::queue::{MAX_CLAIMS, SessionQuota};
+use crate::session::Session;
 use crate::settings::Settings;
-use crate::wakes::Wakes;
+use crate::{claims, diagnose, inspect, nodes, stamps};
 
 /// A client of a ZooKeeper ensemble, with one session for all its claims.
 ///
@@ -25,45 +23,14 @@ use crate::wakes::Wakes;
 /// ```
 pub struct ZooKeeperStore {
     settings: Arc<Settings>,
-    wakes: Arc<Wakes>,
-    closing: Arc<SetOnce<()>>,
-    status: OnceLock<watch::Receiver<Status>>,
-    /// The session's task, from first use. It stops when this is dropped.
-    task: Mutex<JoinSet<()>>,
+    session: Session,
 }
 
 impl ZooKeeperStore {
-    /// Checks `config`. It connects on first use.
+    /// Checks `config`. The client connects on first use.
     pub fn new(config: Config) -> Result<Self, Error> {
-        Ok(Self {
-            settings: Arc::new(Settings::new(config)?),
-            wakes: Arc::default(),
-            closing: Arc::default(),
-            status: OnceLock::new(),
-            task: Mutex::default(),
-        })
-    }
-
-    /// The connection that is up, or else the outcome of the next attempt to make one.
-    async fn connection(&self) -> Result<Arc<Connection>> {
-        let mut is_first = false;
-        let status = self.status.get_or_init(|| {
-            is_first = true;
-            let (sender, status) = watch::channel(Err(lost()));
-            let session = Session::new(self.settings.clone(), self.wakes.clone(), sender);
-            lock(&self.task).spawn(session.run(self.closing.clone()));
-            status
-        });
-        let mut status = status.clone();
-        if !is_first
-            && let Ok(connection) = &*status.borrow_and_update()
-            && !connection.is_abandoned()
-        {
-            return Ok(connection.clone());
-        }
-        let ended = |_| StoreError::Unavailable("the client is closed".into());
-        status.changed().await.map_err(ended)?;
-        status.borrow().clone()
+        let settings = Arc::new(Settings::new(config)?);
+        Ok(Self { session: Session::new(settings.clone()), settings })
     }
 }
 
@@ -73,56 +40,75 @@ impl DistributedLock for ZooKeeperStore {
         &self.settings.config
     }
 
+    /// All calls are pipelined on one connection, so a full session can be renewed at once.
+    fn limits(&self) -> Limits {
+        let mut limits = Limits::default();
+        limits.renewals_in_flight = MAX_CLAIMS.div_ceil(limits.batch_size);
+        limits
+    }
+
+    fn check_capacity(&self, claims: usize, name_bytes: usize) -> Result<()> {
+        SessionQuota::check(claims, claims * self.settings.layout.path_overhead() + name_bytes)
+    }
+
     async fn connect(&self) -> Result<()> {
-        let connection = self.connection().await?;
+        let connection = self.session.connection().await?;
         connection.check_pause()?;
-        connection.check_rights().await
+        nodes::check_rights(&connection.nodes).await
     }
 
     async fn apply(&self, ops: &[Op]) -> Vec<Result<State>> {
-        match self.connection().await {
-            Ok(connection) => connection.apply(ops).await,
+        match self.session.connection().await {
+            Ok(connection) => claims::apply(&connection, ops).await,
             Err(error) => vec![Err(error); ops.len()],
         }
     }
 
     async fn renew(&self, claims: &[Claim]) -> Vec<Result<State>> {
-        let answers = async { self.connection().await?.renew(claims).await };
+        let answers = async { claims::renew(&*self.session.connection().await?, claims).await };
         answers.await.unwrap_or_else(|error| vec![Err(error); claims.len()])
     }
 
     async fn changed(&self) -> Wake {
-        self.wakes.next().await
+        self.session.next_wake().await
     }
 
     async fn inspect(&self, name: &str) -> Result<Queue> {
-        self.connection().await?.inspect(name).await
+        inspect::inspect(&self.session.connection().await?.nodes, name).await
     }
 
     async fn list(&self, prefix: &str, cursor: Option<&str>) -> Result<Page> {
-        self.connection().await?.list(prefix, cursor).await
+        inspect::list(&self.session.connection().await?.nodes, prefix, cursor).await
     }
 
     async fn revoke(&self, name: &str, target: Target) -> Result<bool> {
-        self.connection().await?.revoke(name, target).await
+        inspect::revoke(&self.session.connection().await?.nodes, name, target).await
     }
 
     async fn stamp(&self, name: &str, keep: Duration) -> Result<()> {
-        self.connection().await?.stamp(name, keep).await
+        stamps::stamp(&self.session.connection().await?.nodes, name, keep).await
     }
 
     async fn stamped(&self, name: &str) -> Result<Option<Duration>> {
-        self.connection().await?.stamped(name).await
+        stamps::stamped(&self.session.connection().await?.nodes, name).await
+    }
+
+    /// Claims end with their session, so only stamps need a sweep. It can wait for a connection
+    /// that is up, and for a client that has the rights.
+    async fn sweep(&self) -> Result<()> {
+        let Some(connection) = self.session.current_connection() else { return Ok(()) };
+        match stamps::sweep(&connection.nodes).await {
+            Err(StoreError::Denied(_)) => Ok(()),
+            result => result,
+        }
     }
 
     async fn diagnose(&self) -> Result<Vec<Finding>> {
-        self.connection().await?.diagnose().await
+        diagnose::diagnose(&self.session.connection().await?.nodes).await
     }
 
     async fn close(&self) {
-        let _ = self.closing.set(());
-        let mut task = std::mem::take(&mut *lock(&self.task));
-        task.join_next().await;
+        self.session.close().await;
     }
 }
 

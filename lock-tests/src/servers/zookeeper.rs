@@ -89,6 +89,13 @@ pub async fn replicated() -> ZooKeeper {
     ZooKeeper { links, ..ZooKeeper::start(specs, url).await }.warm().await
 }
 
+/// One server of an ensemble whose other two are down, with more lines for `zoo.cfg`.
+pub async fn without_quorum(settings: &str) -> Container {
+    let member = |id| format!("server.{id}=127.0.0.1:{}:{}\n", free_port(), free_port());
+    let members: String = (1..=3).map(member).collect();
+    spec(&(members + settings)).file("/data/myid", "1").start().await
+}
+
 /// A port that leads to `target`, and waits a moment for that to open.
 ///
 /// A follower may dial before its new leader listens. It dials again if it is refused, but if a

@@ -26,6 +26,40 @@ fn expect(queue: &mut Vec<Claim>, op: &Op) -> Option<&'static str> {
     }
 }
 
+/// Withdrawals, then joins and tries, then checks. `made` has the claims that are not withdrawn.
+fn random_batch(rng: &mut fastrand::Rng, made: &mut Vec<Claim>) -> Vec<Op> {
+    let modes = [Mode::Exclusive, Mode::Shared, Mode::Shared, Mode::Slots(2), Mode::Slots(3)];
+    let mut kinds: Vec<usize> = (0..rng.usize(1..8)).map(|_| rng.usize(..9)).collect();
+    kinds.sort_unstable();
+    let op = |kind| match kind {
+        0..4 if !made.is_empty() => Some(Op::Withdraw(made.remove(rng.usize(..made.len())))),
+        4..7 => {
+            let new = claim(["a", "b", "c"][rng.usize(..3)], modes[rng.usize(..5)]);
+            made.push(new.clone());
+            Some(if rng.usize(..3) == 0 { Op::Try(new) } else { Op::Join(new) })
+        }
+        7.. => rng.choice(made.iter()).cloned().map(Op::Check),
+        _ => None,
+    };
+    kinds.into_iter().filter_map(op).collect()
+}
+
+#[tokio::test]
+async fn batches_in_the_wrong_order_are_answered_and_leave_nothing() {
+    let zookeeper = SINGLE.get().await;
+    let config = config(&fresh(&zookeeper.url(), 100));
+    let (store, mut rng) = (zookeeper.open(config.clone()), fastrand::Rng::with_seed(0));
+    let (mut made, mut sent) = (Vec::new(), Vec::new());
+    for _ in 0..50 {
+        let mut ops = [(); 2].map(|()| random_batch(&mut rng, &mut made)).concat();
+        rng.shuffle(&mut ops);
+        assert_eq!(store.apply(&ops).await.iter().flatten().count(), ops.len(), "{ops:#?}");
+        sent.extend(ops.iter().map(|op| Op::Withdraw(op.claim().clone())));
+    }
+    store.apply(&sent).await;
+    assert_eq!(zookeeper.stored(&config).await, 0);
+}
+
 #[tokio::test]
 async fn random_batches_of_three_clients_answer_as_one_queue_does() {
     let zookeeper = SINGLE.get().await;
@@ -39,25 +73,11 @@ async fn random_batches_of_three_clients_answer_as_one_queue_does() {
         let mut order = Vec::new();
         for round in 0..150 {
             let client = rng.usize(..3);
-            let (mut ops, mut expected) = (Vec::new(), Vec::new());
-            for _ in 0..rng.usize(1..8) {
-                let modes =
-                    [Mode::Exclusive, Mode::Shared, Mode::Shared, Mode::Slots(2), Mode::Slots(3)];
-                let new = claim(["a", "b", "c"][rng.usize(..3)], modes[rng.usize(..5)]);
-                let made = &mut made[client];
-                let op = match rng.usize(..9) {
-                    0..4 if !made.is_empty() => Op::Withdraw(made.remove(rng.usize(..made.len()))),
-                    4..6 if !made.is_empty() => Op::Check(made[rng.usize(..made.len())].clone()),
-                    6 => Op::Try(new),
-                    _ => Op::Join(new),
-                };
-                if let Op::Join(claim) | Op::Try(claim) = &op {
-                    made.push(claim.clone());
-                    order.push(claim.clone());
-                }
-                expected.push(expect(queues.entry(op.claim().name.clone()).or_default(), &op));
-                ops.push(op);
-            }
+            let ops = random_batch(&mut rng, &mut made[client]);
+            let added = ops.iter().filter(|op| matches!(op, Op::Join(_) | Op::Try(_)));
+            order.extend(added.map(|op| op.claim().clone()));
+            let model = |op: &Op| expect(queues.entry(op.claim().name.clone()).or_default(), op);
+            let expected: Vec<_> = ops.iter().map(model).collect();
             let answers = stores[client].apply(&ops).await;
             for ((op, expected), answer) in ops.iter().zip(expected).zip(answers) {
                 let answer = answer.unwrap();

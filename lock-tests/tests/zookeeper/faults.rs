@@ -79,6 +79,20 @@ async fn after_its_session_expires_a_client_loses_its_guards_and_works_on() {
 }
 
 #[tokio::test]
+async fn a_call_of_many_round_trips_finishes_on_a_slow_link() {
+    let zookeeper = SINGLE.get().await;
+    let proxy = Proxy::start(zookeeper.server(0).port()).await;
+    let url = fresh(&format!("{}/a/b/c", zookeeper.url()), 10);
+    proxy.delay(Duration::from_millis(300));
+    let slow = connect(&through(&url, proxy.port())).await.unwrap();
+    let _reader = connect(&url).await.unwrap().lock("page").shared().await.unwrap();
+    let readers = (0..4).map(|_| slow.try_lock("page").shared().into_future());
+    let readers = futures_util::future::try_join_all(readers).await.unwrap();
+    assert!(readers.iter().all(Option::is_some));
+    assert_eq!(slow.inspect("page").await.unwrap().holders.len(), 5);
+}
+
+#[tokio::test]
 async fn parents_that_are_removed_between_two_steps_are_made_again() {
     let zookeeper = SINGLE.get().await;
     let url = fresh(&zookeeper.url(), 100);

@@ -1,6 +1,9 @@
 //! What ZooKeeper has no more room for.
 
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use lock_core::MAX_NAME;
+use lock_tests::servers::Proxy;
 
 use super::*;
 
@@ -60,6 +63,50 @@ async fn a_session_refuses_more_than_20_000_nodes() {
     let answers = join_all(&store, &claims).await;
     assert_eq!(answers.iter().position(Result::is_err), Some(20_000));
     assert!(matches!(answers[20_000], Err(StoreError::Full(_))));
+}
+
+#[tokio::test]
+async fn load_of_40_000_waiters_is_refused_past_the_limit_while_the_queue_moves() {
+    let zookeeper = zookeeper::single().await;
+    let proxy = Proxy::start(zookeeper.server(0).port()).await;
+    let url = format!("zk://127.0.0.1:{}", proxy.port());
+    let (locks, client) = (connect(&url).await.unwrap(), zookeeper.client().await);
+    let guard = locks.lock("job").await.unwrap();
+
+    // The refusals come while the server can answer nothing, so they wait for no batch.
+    proxy.hang();
+    let mut waiters: FuturesUnordered<_> =
+        (0..40_000).map(|_| locks.lock("job").into_future()).collect();
+    for _ in 0..=20_000 {
+        let refused = timeout(PATIENCE, waiters.next()).await.unwrap().unwrap();
+        assert!(matches!(refused, Err(Error::Full { .. })), "{refused:?}");
+    }
+    let mut last = guard.token();
+    drop(guard);
+    proxy.heal();
+
+    for turn in 0..100 {
+        let guard = timeout(PATIENCE, waiters.next()).await.unwrap().unwrap().unwrap();
+        assert!(std::mem::replace(&mut last, guard.token()) < last);
+        if turn == 2 {
+            let joined = client.count_descendants_number("/locks/job").await.unwrap();
+            assert!(joined < 19_000, "the queue stood still until {joined} waiters had joined");
+        }
+        guard.release().await.unwrap();
+    }
+}
+
+#[test]
+fn the_capacity_counts_claims_and_the_bytes_of_their_paths() {
+    let store = |url: &str| ZooKeeperStore::new(config(url)).unwrap();
+    let is_full = |result| matches!(result, Err(StoreError::Full(_)));
+    let flat = store("zk://127.0.0.1");
+    assert_eq!(flat.check_capacity(20_000, 20_000), Ok(()));
+    assert!(is_full(flat.check_capacity(20_001, 20_001)));
+    // A claim counts for 45 bytes, its chroot and prefix, and its name.
+    let deep = store("zk://127.0.0.1/team?prefix=shop");
+    assert_eq!(deep.check_capacity(10_000, 450_000), Ok(()));
+    assert!(is_full(deep.check_capacity(10_000, 450_001)));
 }
 
 #[tokio::test]

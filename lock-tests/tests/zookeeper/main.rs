@@ -4,6 +4,7 @@
 mod access;
 mod batches;
 mod faults;
+mod full_server;
 mod input;
 mod limits;
 mod moving;

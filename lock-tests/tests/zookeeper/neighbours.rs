@@ -146,7 +146,8 @@ async fn a_stamp_whose_client_has_gone_is_swept_by_another() {
     store.stamp("once", Duration::from_millis(1500)).await.unwrap();
     store.close().await;
     let other = zookeeper.open(config.clone());
-    other.connect().await.unwrap();
+    let client = Locks::from(other.clone());
+    client.ready().await.unwrap();
     let swept = || async { (zookeeper.stored(&config).await == 1).then_some(()) };
     eventually("the stamp is swept", swept).await;
     assert!(other.stamped("kept").await.unwrap().is_some());
@@ -157,8 +158,8 @@ async fn old_stamps_are_swept_while_new_names_keep_being_stamped() {
     let zookeeper = SINGLE.get().await;
     let config = config(&fresh(&zookeeper.url(), 4));
     let (store, client) = (zookeeper.open(config.clone()), zookeeper.client().await);
-    // More than one chunk of a sweep.
-    for n in 0..100 {
+    // More than one step of a sweep.
+    for n in 0..200 {
         store.stamp(&format!("old{n}"), Duration::from_secs(2)).await.unwrap();
     }
     let stamp_on = |_| async {
@@ -168,6 +169,7 @@ async fn old_stamps_are_swept_while_new_names_keep_being_stamped() {
     };
     let parent = format!("/{}/fencelock/stamps", config.prefix());
     let swept = || async {
+        store.sweep().await.ok()?;
         let names = client.list_children(&parent).await.ok()?;
         names.iter().all(|name| !name.starts_with("old")).then_some(())
     };
@@ -175,4 +177,18 @@ async fn old_stamps_are_swept_while_new_names_keep_being_stamped() {
         _ = futures_util::future::join_all((0..4).map(stamp_on)) => {}
         () = eventually("the old stamps are swept", swept) => {}
     }
+}
+
+#[tokio::test]
+async fn a_sweep_opens_no_connection_and_writes_nothing_where_there_are_no_stamps() {
+    let zookeeper = SINGLE.get().await;
+    let proxy = lock_tests::servers::Proxy::start(zookeeper.server(0).port()).await;
+    let config = config(&fresh(&format!("zk://127.0.0.1:{}", proxy.port()), 100));
+    let store = zookeeper.open(config.clone());
+    store.sweep().await.unwrap();
+    assert_eq!(proxy.accepted(), 0);
+    store.connect().await.unwrap();
+    store.sweep().await.unwrap();
+    let root = zookeeper.client().await.list_children(&format!("/{}", config.prefix())).await;
+    assert_eq!(root.unwrap(), ["locks"]);
 }

@@ -1,13 +1,11 @@
-//! Hints on their way to the keeper.
+//! The claims that lock-core should check, until `changed` returns them.
 
 use std::collections::BTreeSet;
 use std::mem;
-use std::sync::Mutex;
 
 use lock_core::store::{ClaimId, Wake};
+use parking_lot::Mutex;
 use tokio::sync::Notify;
-
-use crate::connection::lock;
 
 #[derive(Default)]
 pub(crate) struct Wakes {
@@ -22,13 +20,13 @@ impl Wakes {
     }
 
     pub(crate) fn claim(&self, id: ClaimId) {
-        lock(&self.claims).insert(id);
+        self.claims.lock().insert(id);
         self.some.notify_one();
     }
 
     pub(crate) async fn next(&self) -> Wake {
         loop {
-            let claims = mem::take(&mut *lock(&self.claims));
+            let claims = mem::take(&mut *self.claims.lock());
             if !claims.is_empty() {
                 return Wake::Claims(claims.into_iter().collect());
             }
