@@ -20,9 +20,11 @@ async fn lock_waits_for_a_full_server(settings: &str) {
         let connect = || async { connect(&url).await.ok() };
         clients.push(eventually("the server has a place", connect).await);
     }
-    let error = why_not(&url).await;
-    let is_full = matches!(&error, StoreError::Overloaded(why) if why.contains("maxClientCnxns"));
-    assert!(is_full, "{error:?}");
+    // The server's close reaches a client in several forms, depending on which of them is faster.
+    for error in futures_util::future::join_all((0..100).map(|_| why_not(&url))).await {
+        let is_full = matches!(&error, StoreError::Overloaded(e) if e.contains("maxClientCnxns"));
+        assert!(is_full, "{error:?}");
+    }
 
     let late = Locks::from(zookeeper.open(config(&fresh(&zookeeper.url(), 2))));
     assert!(matches!(late.try_lock("job").await, Err(Error::Unavailable { .. })));

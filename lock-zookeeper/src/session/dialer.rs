@@ -1,6 +1,7 @@
 //! Finds a server that opens or resumes the session, or else says why none does.
 
-use std::io::{self, ErrorKind};
+use std::io;
+use std::io::ErrorKind::{BrokenPipe, ConnectionReset};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -144,20 +145,19 @@ impl Dialer {
     /// TLS, keeps it open until it gets a request.
     async fn probe(&self, server: &str, elapsed: Duration) -> Refusal {
         let time_left = self.settings.dial_timeout().saturating_sub(elapsed);
-        let mut stream = match timeout(time_left, TcpStream::connect(server)).await {
-            Ok(Ok(stream)) if !time_left.is_zero() => stream,
-            // A full server's reset can arrive before the call to connect has returned.
-            Ok(Err(error)) if error.kind() != ErrorKind::ConnectionReset => {
-                return Refusal::Unreachable(error);
-            }
-            Ok(Err(_)) if !self.has_connected => return Refusal::HangsUp,
-            Ok(Err(_)) => return Refusal::NoSession,
+        let stream = match timeout(time_left, TcpStream::connect(server)).await {
+            Ok(Ok(stream)) if !time_left.is_zero() => Some(stream),
             Ok(Ok(_)) | Err(_) => return Refusal::Silent,
+            // The server can accept and close the connection before `connect` has returned.
+            Ok(Err(error)) if matches!(error.kind(), ConnectionReset | BrokenPipe) => None,
+            Ok(Err(error)) => return Refusal::Unreachable(error),
         };
         // A client that has lost a connection has just freed a place, so an outage is more likely.
         if self.has_connected {
             return Refusal::NoSession;
         }
+        let Some(mut stream) = stream else { return Refusal::HangsUp };
+        // A full server takes about as long to close this connection as it did the last one.
         let wait = (elapsed + elapsed / 2 + Duration::from_millis(20)).min(time_left);
         match timeout(wait, stream.read(&mut [0])).await {
             Ok(Ok(0) | Err(_)) => Refusal::HangsUp,
