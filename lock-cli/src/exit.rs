@@ -1,17 +1,14 @@
 //! Every way to end other than in success. The numbers follow sysexits.h, as flock's do.
 
 use std::fmt::Display;
-use std::process::ExitCode;
 
 use fencelock::Error;
-
-use crate::output::say;
 
 /// An exit status, and what to say about it.
 #[derive(Debug)]
 pub(crate) struct Exit {
-    status: u8,
-    message: Option<String>,
+    pub status: u8,
+    pub message: Option<String>,
 }
 
 impl Exit {
@@ -42,13 +39,6 @@ impl Exit {
 
     pub(crate) fn lost(message: impl Display) -> Self {
         Self::new(76, message)
-    }
-
-    pub(crate) fn finish(self) -> ExitCode {
-        if let Some(message) = self.message {
-            say(message);
-        }
-        self.status.into()
     }
 }
 

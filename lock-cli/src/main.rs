@@ -32,7 +32,11 @@ fn main() -> ExitCode {
         runtime.shutdown_background();
         result
     });
-    result.map_or_else(Exit::finish, |()| ExitCode::SUCCESS)
+    let Err(Exit { status, message }) = result else { return ExitCode::SUCCESS };
+    if let Some(message) = message {
+        say(message);
+    }
+    status.into()
 }
 
 async fn start() -> Result<(), Exit> {
