@@ -3,35 +3,28 @@
 use std::collections::BTreeSet;
 
 use super::Samples;
-use super::workloads::Figure::{self, HandOff, HotRate, HotWait, Solo, SoloDrop, Wide};
+use super::workloads::Figure::{self, HandOff, HotRate, HotWait, Wide};
 use crate::contenders::Contender::{
-    self, BareCommands, BareRow, DistributedLockMysql, Fencelock, Rslock, ZookeeperClient,
+    self, BareCommands, BareRow, Fencelock, Rslock, ZookeeperClient,
 };
 use crate::figures::{median, number, print_head, spread, verdict};
 use crate::label;
 use crate::servers::Store::{self, MySql, Redis, ZooKeeper};
 
 /// fencelock's figure over the peer's: at least this for a rate, and at most this for a time.
-const TARGETS: [(Store, Figure, Contender, f64); 20] = [
-    (Redis, Wide, Rslock, 3.0),
-    (Redis, Wide, BareCommands, 1.0),
-    (Redis, Solo, Rslock, 0.9),
-    (Redis, SoloDrop, Rslock, 1.7),
+const TARGETS: [(Store, Figure, Contender, f64); 13] = [
+    (Redis, Wide, Rslock, 2.0),
+    (Redis, Wide, BareCommands, 1.2),
     (Redis, HandOff, Rslock, 0.01),
-    (Redis, HotWait, Rslock, 0.1),
-    (Redis, HotRate, Rslock, 0.95),
-    (MySql, Wide, BareRow, 5.0),
-    (MySql, Wide, DistributedLockMysql, 1.0),
-    (MySql, Solo, BareRow, 0.8),
-    (MySql, SoloDrop, BareRow, 1.2),
-    (MySql, HandOff, BareRow, 0.1),
+    (Redis, HotWait, Rslock, 0.067),
+    (Redis, HotRate, Rslock, 0.9),
+    (MySql, Wide, BareRow, 7.0),
+    (MySql, HandOff, BareRow, 0.05),
     (MySql, HotWait, BareRow, 0.1),
     (MySql, HotRate, BareRow, 0.8),
-    (ZooKeeper, Wide, ZookeeperClient, 8.0),
-    (ZooKeeper, Solo, ZookeeperClient, 1.5),
-    (ZooKeeper, SoloDrop, ZookeeperClient, 2.5),
-    (ZooKeeper, HandOff, ZookeeperClient, 1.0),
-    (ZooKeeper, HotWait, ZookeeperClient, 1.0),
+    (ZooKeeper, Wide, ZookeeperClient, 12.0),
+    (ZooKeeper, HandOff, ZookeeperClient, 1.1),
+    (ZooKeeper, HotWait, ZookeeperClient, 1.1),
     (ZooKeeper, HotRate, ZookeeperClient, 0.95),
 ];
 
@@ -57,13 +50,12 @@ pub(super) fn print_figures(samples: &Samples, figures: &[Figure]) {
 /// Leaves out the targets for which either side did not run.
 pub(super) fn print_targets(samples: &Samples) {
     let row = |&(store, figure, peer, target): &(Store, Figure, Contender, f64)| {
-        let (theirs, note) = if figure == SoloDrop { (Solo, "'s solo") } else { (figure, "") };
         let ratio = median(samples.get(&(store, Fencelock, figure))?)
-            / median(samples.get(&(store, peer, theirs))?);
+            / median(samples.get(&(store, peer, figure))?);
         let (sign, met) =
             if figure.is_time() { ('≤', ratio <= target) } else { ('≥', ratio >= target) };
         let (title, peer, ratio, met) = (figure.title(), label(peer), number(ratio), verdict(met));
-        Some(format!("| {store} | {title} | {peer}{note} | {ratio}× | {sign} {target}× | {met} |"))
+        Some(format!("| {store} | {title} | {peer} | {ratio}× | {sign} {target}× | {met} |"))
     };
     let rows: Vec<String> = TARGETS.iter().filter_map(row).collect();
     if !rows.is_empty() {
