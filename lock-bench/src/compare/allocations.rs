@@ -1,14 +1,19 @@
 //! What a cycle takes from the heap. Counting slows every allocation, so this is a feature.
 
+use std::alloc::System;
 use std::time::Duration;
 
 use anyhow::Result;
-use tokio::runtime::Builder;
+use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 
 use super::workloads::{WIDE, cycles};
 use crate::contenders::Contender;
 use crate::figures::{number, print_head};
 use crate::{chosen, label, servers};
+
+/// It counts on all threads, and so on fencelock's I/O thread too.
+#[global_allocator]
+static HEAP: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
 const LENGTH: Duration = Duration::from_millis(400);
 
@@ -20,10 +25,8 @@ pub(crate) async fn run(options: servers::Options) -> Result<()> {
     print_head(["store", "contender", "solo", "solo, bytes", "wide", "wide, bytes"]);
     for server in &servers {
         for contender in chosen::<Contender>(&[]).into_iter().filter(|c| c.runs_on(server.store)) {
-            let url = server.url.clone();
-            let both =
-                move || anyhow::Ok([count(contender, &url, 1)?, count(contender, &url, WIDE)?]);
-            let figures = tokio::task::spawn_blocking(both).await??;
+            let solo = count(contender, &server.url, 1).await?;
+            let figures = [solo, count(contender, &server.url, WIDE).await?];
             let cells: Vec<_> = figures.into_iter().flatten().map(number).collect();
             println!("| {} | {} | {} |", server.store, label(contender), cells.join(" | "));
         }
@@ -31,14 +34,16 @@ pub(crate) async fn run(options: servers::Options) -> Result<()> {
     Ok(())
 }
 
-/// The counter sees one thread, so the client has a runtime of one.
-fn count(contender: Contender, url: &str, tasks: u32) -> Result<[f64; 2]> {
-    let runtime = Builder::new_current_thread().enable_all().build()?;
-    let client = runtime.block_on(contender.connect(url, tasks))?;
-    let run = || runtime.block_on(cycles(&client, tasks, true, LENGTH));
-    let mut cycles = run();
-    let heap = allocation_counter::measure(|| cycles = run());
-    runtime.block_on(async move { client.finish().await })?;
-    let cycles = cycles?;
-    Ok([heap.count_total as f64 / cycles, heap.bytes_total as f64 / cycles])
+async fn count(contender: Contender, url: &str, tasks: u32) -> Result<[f64; 2]> {
+    let client = contender.connect(url, tasks).await?;
+    // The first run opens the connections and grows the buffers.
+    cycles(&client, tasks, true, LENGTH).await?;
+    let region = Region::new(HEAP);
+    let cycles = cycles(&client, tasks, true, LENGTH).await?;
+    let heap = region.change();
+    client.finish().await?;
+    Ok([
+        (heap.allocations + heap.reallocations) as f64 / cycles,
+        heap.bytes_allocated as f64 / cycles,
+    ])
 }
