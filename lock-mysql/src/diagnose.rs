@@ -6,7 +6,7 @@ use lock_core::{Finding, Safety};
 use sqlx::Row as _;
 
 use crate::failure::Failure;
-use crate::pool::Pool;
+use crate::pool::{Pool, Purpose};
 
 const VARIABLES: &str = "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('version', 'log_bin', \
     'sync_binlog', 'binlog_format', 'innodb_flush_log_at_trx_commit', 'wsrep_on', \
@@ -14,7 +14,7 @@ const VARIABLES: &str = "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('version'
 
 pub(crate) async fn findings(pool: &Pool) -> Result<Vec<Finding>, Failure> {
     let mut variables: HashMap<String, String> = HashMap::default();
-    let (replies, _) = pool.link().await?.request(VARIABLES).await?;
+    let (replies, _) = pool.get(Purpose::Query).await?.request(VARIABLES).await?;
     for row in replies.iter().flat_map(|reply| &reply.rows) {
         variables.insert(row.try_get_unchecked(0)?, row.try_get_unchecked(1)?);
     }
@@ -48,7 +48,7 @@ pub(crate) async fn findings(pool: &Pool) -> Result<Vec<Finding>, Failure> {
     Ok(vec![version, rights(pool).await?, durability, replication])
 }
 
-/// Tries each kind of write, on no row.
+/// Checks the rights by running each kind of write with a condition that matches no row.
 async fn rights(pool: &Pool) -> Result<Finding, Failure> {
     let writes = |(table, column): (&str, &str)| {
         format!(
@@ -59,7 +59,7 @@ async fn rights(pool: &Pool) -> Result<Finding, Failure> {
     };
     let tables =
         [("claims", "name"), ("stamps", "name"), ("stripes", "token"), ("marker", "since")];
-    match pool.query(tables.map(writes).join(";")).await.map_err(StoreError::from) {
+    match pool.query(&tables.map(writes).join(";")).await.map_err(StoreError::from) {
         Ok(_) => Ok(fine("rights", "the user can read and write all four tables")),
         Err(StoreError::Denied(cause)) => {
             let (found, _) = cause.split_once(';').unwrap_or((&cause, ""));

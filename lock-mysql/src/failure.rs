@@ -1,17 +1,22 @@
-//! What went wrong, and what it means for the caller.
+//! Turns the errors of the driver and the server into [`StoreError`]s that name the fix.
 
 use std::io::ErrorKind;
 
 use lock_core::store::StoreError;
 use sqlx::mysql::MySqlDatabaseError;
 
-use crate::schema::DDL;
+use crate::sql::DDL;
 
 pub(crate) const NO_SUCH_TABLE: u16 = 1146;
+pub(crate) const LOCK_WAIT_TIMEOUT: u16 = 1205;
+pub(crate) const DEADLOCK: u16 = 1213;
+/// MariaDB's "record has changed since last read", which undoes a transaction as a deadlock does.
+pub(crate) const RECORD_CHANGED: u16 = 1020;
+
 pub(crate) const READ_ONLY: &str =
     "the server is read-only; wait for the failover to end, or use the primary's address";
 
-/// An error that may still have the server's number.
+/// An error inside this crate, where the server's error number can still be looked at.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Failure {
     #[error(transparent)]
@@ -41,37 +46,44 @@ impl From<Failure> for StoreError {
             Failure::Driver(error) => error,
             Failure::Store(error) => return error,
         };
-        let said =
+        let message =
             error.as_database_error().map_or_else(|| error.to_string(), |e| e.message().into());
         match (number(&error), &error) {
             (Some(1045 | 1698), _) => {
-                Self::Denied(format!("{said}; check the user, the password and ssl-mode"))
+                Self::Denied(format!("{message}; check the user, the password and ssl-mode"))
             }
             (Some(1142 | 1143), _) => Self::Denied(format!(
-                "{said}; the user needs SELECT, INSERT, UPDATE and DELETE on these tables, which an administrator can create:\n{DDL}"
+                "{message}; the user needs SELECT, INSERT, UPDATE and DELETE on these tables, which an administrator can create:\n{DDL}"
             )),
-            // The database, the host, a plain connection, an old password or a locked account.
-            (Some(1044 | 1130 | 1227 | 1820 | 1862 | 3118 | 3159 | 4151), _) => Self::Denied(said),
-            (Some(1049), _) => Self::Unfit(format!("{said}; create it, or correct the URL")),
+            // The server refuses the database, the host, a connection without TLS, an expired
+            // password or a locked account.
+            (Some(1044 | 1130 | 1227 | 1820 | 1862 | 3118 | 3159 | 4151), _) => {
+                Self::Denied(message)
+            }
+            (Some(1049), _) => Self::Unfit(format!("{message}; create it, or correct the URL")),
             (Some(1054 | 1176), _) => {
-                Self::Unfit(format!("{said}; the tables must be defined as:\n{DDL}"))
+                Self::Unfit(format!("{message}; the tables must be defined as:\n{DDL}"))
             }
             (Some(1064 | 1193), _) => {
-                Self::Unfit(format!("{said}; fencelock needs MySQL 8 or MariaDB 10.6, or later"))
+                Self::Unfit(format!("{message}; fencelock needs MySQL 8 or MariaDB 10.6, or later"))
             }
             (Some(1115 | 1231 | 1253 | 1273 | 1298), _) => {
-                Self::Unfit(format!("{said}; check the URL's charset, collation and timezone"))
+                Self::Unfit(format!("{message}; check the URL's charset, collation and timezone"))
             }
-            (Some(1021 | 1114), _) => Self::Full(said),
+            // The server's `max_connections`, and the two kinds of limit for one user.
+            (Some(1040 | 1203 | 1226), _) => Self::Overloaded(format!(
+                "{message}; raise max_connections or the user's limits, or run fewer clients at once"
+            )),
+            (Some(1021 | 1114), _) => Self::Full(message),
             (Some(1290 | 1792 | 1836), _) => Self::Unavailable(READ_ONLY.into()),
-            (_, sqlx::Error::Tls(_) | sqlx::Error::Configuration(_)) => bad_tls(&said),
+            (_, sqlx::Error::Tls(_) | sqlx::Error::Configuration(_)) => bad_tls(&message),
             // That is how rustls reports a certificate that either side refuses.
-            (_, sqlx::Error::Io(io)) if io.kind() == ErrorKind::InvalidData => bad_tls(&said),
-            _ => Self::Unavailable(said),
+            (_, sqlx::Error::Io(io)) if io.kind() == ErrorKind::InvalidData => bad_tls(&message),
+            _ => Self::Unavailable(message),
         }
     }
 }
 
-fn bad_tls(said: &str) -> StoreError {
-    StoreError::Unfit(format!("{said}; check ssl-mode, ssl-ca, ssl-cert and ssl-key"))
+fn bad_tls(message: &str) -> StoreError {
+    StoreError::Unfit(format!("{message}; check ssl-mode, ssl-ca, ssl-cert and ssl-key"))
 }

@@ -1,4 +1,4 @@
-//! Looking at queues, and revoking their holders.
+//! Reads whole queues for `inspect` and `list`, and revokes holders.
 
 use lock_core::store::Page;
 use lock_core::{Entry, Mode, Queue, Token};
@@ -7,8 +7,8 @@ use sqlx::mysql::MySqlRow;
 
 use crate::failure::Failure;
 use crate::pool::Pool;
-use crate::row::{BY_ID, BY_NAME, LIVE, NOW, Row, columns, span};
-use crate::sql::{Hex, among, text};
+use crate::row::{Row, columns, name, span};
+use crate::sql::{BY_ID, BY_NAME, Hex, LIVE, NOW, id_in, text};
 
 /// The most claims that one page reads.
 const PAGE: usize = 5000;
@@ -42,9 +42,9 @@ pub(crate) async fn revoke(pool: &Pool, name: &str, token: Token) -> Result<bool
     let rows = claims(pool, name).await?.iter().map(Row::parse).collect::<Result<Vec<_>, _>>()?;
     let mut holders = rows.iter().take(Mode::granted(rows.iter().map(|row| row.mode)));
     let Some(holder) = holders.find(|row| row.token == token) else { return Ok(false) };
-    let this = among(&[holder.id]);
+    let this = id_in(&[holder.id]);
     let sql = format!("UPDATE {BY_ID} SET revoked = TRUE WHERE {this} AND token = {token}");
-    Ok(pool.query(sql).await?.found > 0)
+    Ok(pool.query(&sql).await?.matched > 0)
 }
 
 async fn claims(pool: &Pool, name: &str) -> Result<Vec<MySqlRow>, Failure> {
@@ -59,11 +59,7 @@ async fn select(pool: &Pool, names: &str, limit: usize) -> Result<Vec<MySqlRow>,
         columns(NOW),
         text(pool.config.prefix())
     );
-    Ok(pool.query(sql).await?.rows)
-}
-
-fn name(row: &MySqlRow) -> &[u8] {
-    row.try_get_unchecked(6).unwrap_or_default()
+    Ok(pool.query(&sql).await?.rows)
 }
 
 fn assemble(rows: &[MySqlRow], name: String) -> Result<Queue, sqlx::Error> {

@@ -1,32 +1,38 @@
 //! The MySQL and MariaDB backend of fencelock, and [`fence`] for writes to such a database.
 //!
-//! A claim is a row, and a name's queue is its rows in the order of their tokens. Rows join only
-//! at the end, so a claim that any snapshot shows at the front stays granted for as long as it
-//! exists. That lets the client write blindly, commit, and then apply the admission rule to what
-//! it reads, all in one request. Where the queue was empty there is not even anything to read. No transaction ever waits for its client's next move.
+//! A claim is a row, and a name's queue is its rows in the order of their tokens. Three rules make
+//! that safe, although no transaction ever waits for its client:
+//!
+//! 1. A row joins only at the end of its queue, because a transaction locks the name's token
+//!    counter before it adds one.
+//! 2. So a claim that any read shows at the head of its queue stays there until it is deleted, and
+//!    its grant can be recorded later, in the column `granted_at`.
+//! 3. A claim is reported as held only when its grant is recorded and its lease is running.
+//!
+//! To follow a call, start at `batch.rs`. It decides what each operation needs, `request.rs` turns
+//! that into SQL for one round trip, and `pool.rs` finds a connection for it.
 
-mod addition;
 mod batch;
+mod connection;
 mod diagnose;
 mod failure;
+mod fast_path;
 mod fence;
-mod front;
+mod insert;
 mod inspect;
 mod marker;
 mod options;
-mod poll;
 mod pool;
-mod round;
+mod queue_head;
+mod queue_reads;
+mod request;
 mod row;
 mod schema;
-mod session;
 mod sql;
 mod stamps;
 mod store;
 mod stripes;
 mod sweep;
-mod waiters;
-mod waves;
 
 pub use fence::{FenceError, create_fence_table, fence};
 /// The driver, in the version whose transactions [`fence`] takes.

@@ -1,4 +1,4 @@
-//! Where the server is and how to log in, from a URL or from an application's own options.
+//! The server's address and the login, from a URL or from an application's own sqlx options.
 
 use std::net::Ipv6Addr;
 
@@ -49,7 +49,7 @@ pub(crate) fn from_config(config: &Config) -> Result<MySqlConnectOptions, Error>
     if config.fragment().is_some() {
         return Err(bad("the URL has a #, which means nothing to MySQL"));
     }
-    // The session sets what it relies on, so the driver need not spend a round trip on defaults.
+    // Each connection sets what it relies on, so the driver need not spend a round trip on that.
     let mut options = MySqlConnectOptions::new()
         .host(host)
         .port(port.unwrap_or(3306))

@@ -1,179 +1,300 @@
-//! Connections that are kept between calls.
+//! Shares a client's connections among its calls.
 //!
-//! sqlx's pool pings twice for each use, and takes back a connection whose call was dropped. This
-//! one makes no batch, renewal or poll wait, as the keeper bounds how many of them run at once.
+//! A call uses an idle connection if there is one. Otherwise:
+//!
+//! - If another call with the same [`Purpose`] is in progress, the client is busy, and the call
+//!   opens a connection at once. lock-core limits the number of such calls.
+//! - If not, it first waits briefly for a connection that is in use. So a client with one claim
+//!   polls, renews and sweeps on a single connection.
+//! - If the server refuses a new connection, the call waits for one that the client has already.
+//!
+//! sqlx's own pool would not do: it pings twice for each use, cannot serve renewals first, and
+//! takes back a connection whose call was dropped.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use lock_core::Config;
-use lock_core::store::Moment;
+use lock_core::store::{Moment, StoreError, login_step, restart_time_limit};
 use sqlx::mysql::MySqlConnectOptions;
-use tokio::sync::{Semaphore, oneshot};
-use tokio::task::JoinSet;
+use tokio::sync::Notify;
 use tokio::time::timeout;
 
+use crate::connection::{Connection, Reply, idle_timeout};
 use crate::failure::Failure;
-use crate::marker::{self, Epoch};
+use crate::marker::{ServerCheck, check_server};
 use crate::options;
-use crate::session::{Reply, Session, patience};
 
-/// How long a connection may take to open.
-const OPENING: Duration = Duration::from_secs(5);
-/// The most other queries that run at once. Callers of `inspect` must not use up the server.
-const QUERIES: usize = 4;
+/// How long a client that has a connection waits after a failed login before it tries another.
+const LOGIN_RETRY: Duration = Duration::from_secs(1);
+
+/// How long a spare connection may be idle before it is closed.
+const SPARE_LIFETIME: Duration = Duration::from_secs(5);
+
+/// What a call needs its connection for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Renewal,
+    Batch,
+    Query,
+}
 
 pub(crate) struct Pool {
     pub config: Config,
     driver: MySqlConnectOptions,
-    state: Arc<Mutex<State>>,
-    openings: Mutex<JoinSet<()>>,
-    queries: Semaphore,
+    state: Mutex<State>,
+    /// Wakes the waiting calls whenever another call enters a new phase or ends.
+    changed: Notify,
 }
 
 #[derive(Default)]
 struct State {
-    idle: Vec<(Session, Epoch)>,
-    /// The marker that the newest connection found.
-    known: Option<i64>,
-    /// A connection was given up, and no call has set out to replace it yet.
-    has_lost_one: bool,
+    /// The most recently used is last.
+    idle: Vec<(Connection, ServerCheck)>,
+    /// The calls in progress, numbered in the order in which they began.
+    calls: BTreeMap<u64, (Purpose, Phase)>,
+    next_number: u64,
+    /// The `since` of the marker that the latest server check found.
+    last_marker: Option<i64>,
+    /// When and why the latest login failed, if it did.
+    failed_login: Option<(Moment, StoreError)>,
+    /// Whether a connection has broken since the last login began.
+    must_log_reconnect: bool,
 }
 
-/// A connection that is in use. It returns to the pool when dropped, if it is sound.
-pub(crate) struct Link<'a> {
-    pool: &'a Pool,
-    session: Option<Session>,
-    pub epoch: Epoch,
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Waiting,
+    LoggingIn,
+    Connected,
+}
+
+impl State {
+    fn has_call(&self, phases: &[Phase]) -> bool {
+        self.calls.values().any(|(_, phase)| phases.contains(phase))
+    }
+
+    /// The call that gets the next idle connection: the oldest renewal, or else the oldest call.
+    fn first_waiting(&self) -> Option<u64> {
+        let waiting = self.calls.iter().filter(|(_, (_, phase))| *phase == Phase::Waiting);
+        let first = waiting.min_by_key(|(_, (purpose, _))| *purpose != Purpose::Renewal);
+        first.map(|(number, _)| *number)
+    }
+
+    /// The error of a recent login that a call which began at `began` should not repeat.
+    fn recent_login_error(&self, began: Moment) -> Option<StoreError> {
+        let (failed, error) = self.failed_login.as_ref()?;
+        let can_share = self.has_call(&[Phase::Connected]);
+        (*failed > began || (can_share && began < *failed + LOGIN_RETRY)).then(|| error.clone())
+    }
 }
 
 impl Pool {
     pub(crate) fn new(config: Config, driver: MySqlConnectOptions) -> Self {
-        Self {
-            config,
-            driver,
-            state: Arc::default(),
-            openings: Mutex::default(),
-            queries: Semaphore::new(QUERIES),
-        }
+        Self { config, driver, state: Mutex::default(), changed: Notify::new() }
     }
 
-    pub(crate) async fn link(&self) -> Result<Link<'_>, Failure> {
-        let idle = self.state().idle.pop();
-        let (session, epoch) = match idle.filter(|(session, _)| !self.is_stale(session)) {
-            Some(idle) => idle,
-            None => {
-                if std::mem::take(&mut self.state().has_lost_one) {
-                    tracing::info!(store = %self.config, "reconnecting");
-                }
-                self.open().await?
+    /// Finds a connection, as the module's documentation describes.
+    pub(crate) async fn get(&self, purpose: Purpose) -> Result<PooledConnection<'_>, Failure> {
+        let began = Moment::now();
+        let (call, is_busy) = Call::begin(self, purpose, began);
+        let mut found = call.wait_while(&[]).await;
+        if !is_busy {
+            // A renewal cannot afford to wait for a login that may hang.
+            if found.is_none() && purpose != Purpose::Renewal {
+                found = login_step(call.wait_while(&[Phase::LoggingIn])).await?;
             }
+            if found.is_none() {
+                let wait = call.wait_while(&[Phase::LoggingIn, Phase::Connected]);
+                let briefly = timeout(self.config.request_timeout() / 2, wait);
+                found = login_step(briefly).await?.unwrap_or(None);
+            }
+        }
+        let (connection, server) = match found {
+            Some(found) => found,
+            None => match call.log_in(began).await {
+                Ok(opened) => opened,
+                Err(error) => {
+                    let shared = login_step(call.wait_while(&[Phase::Connected])).await;
+                    shared.unwrap_or(None).ok_or(error)?
+                }
+            },
         };
-        Ok(Link { pool: self, session: Some(session), epoch })
+        Ok(PooledConnection { call, connection: Some(connection), server })
     }
 
-    /// Sends one request, and gives its last reply unless the server is no longer the primary.
-    pub(crate) async fn query(&self, sql: String) -> Result<Reply, Failure> {
-        let _turn = self.queries.acquire().await;
-        let mut link = self.link().await?;
-        let sql = format!("SELECT 1 FROM fencelock_marker WHERE {}; {sql}", link.epoch.holds());
-        let (mut replies, _) = link.request(&sql).await?;
-        if replies.first().is_none_or(|marker| marker.rows.is_empty()) {
-            return Err(link.outdated());
+    /// Checks the server as it is now, on a connection that the client has if that one still works.
+    pub(crate) async fn check_server(&self) -> Result<ServerCheck, Failure> {
+        let began = Moment::now();
+        let mut pooled = self.get(Purpose::Query).await?;
+        let connection = pooled.connection.as_mut().ok_or(sqlx::Error::PoolClosed)?;
+        if pooled.server.checked < began {
+            let Ok(server) = self.check(connection).await else {
+                connection.is_reusable = false;
+                drop(pooled);
+                return Ok(self.get(Purpose::Query).await?.server);
+            };
+            pooled.server = server;
         }
+        Ok(pooled.server)
+    }
+
+    /// Sends one request, and returns its last reply if the server is still the primary.
+    pub(crate) async fn query(&self, sql: &str) -> Result<Reply, Failure> {
+        let mut pooled = self.get(Purpose::Query).await?;
+        let is_current = pooled.server.is_current();
+        let sql = format!("SELECT 1 FROM fencelock_marker WHERE {is_current}; {sql}");
+        let (mut replies, _) = pooled.request(&sql).await?;
+        if replies.first().is_none_or(|marker| marker.rows.is_empty()) {
+            return Err(pooled.discard_as_outdated());
+        }
+        // The call may have another query to make, as `revoke` has.
+        restart_time_limit();
         Ok(replies.pop().unwrap_or_default())
     }
 
-    pub(crate) fn has_idle(&self) -> bool {
-        !self.state().idle.is_empty()
-    }
-
-    /// Closes the connections that the server is about to.
-    pub(crate) async fn trim(&self) {
-        self.close_if(|session| self.is_stale(session)).await;
-    }
-
-    pub(crate) async fn close_idle(&self) {
-        self.close_if(|_| true).await;
+    /// Closes the connections that have been idle for a while, except the most recently used.
+    pub(crate) async fn close_spares(&self) {
+        let spares: Vec<_> = {
+            let (idle, now) = (&mut self.state().idle, Moment::now());
+            let older = ..idle.len().saturating_sub(1);
+            idle.extract_if(older, |(spare, _)| now.since(spare.last_sent) > SPARE_LIFETIME)
+                .collect()
+        };
+        for (connection, _) in spares {
+            connection.close().await;
+        }
     }
 
     pub(crate) async fn close(&self) {
-        lock(&self.openings).abort_all();
-        self.close_idle().await;
-    }
-
-    async fn close_if(&self, is_due: impl Fn(&Session) -> bool) {
-        let due: Vec<_> =
-            self.state().idle.extract_if(.., |(session, _)| is_due(session)).collect();
-        for (session, _) in due {
-            session.close().await;
+        let idle = std::mem::take(&mut self.state().idle);
+        for (connection, _) in idle {
+            connection.close().await;
         }
     }
 
-    /// A login takes several round trips, which can be longer than a renewal may wait. So it goes
-    /// on if its caller gives up, and serves the next one.
-    async fn open(&self) -> Result<(Session, Epoch), Failure> {
-        let (caller, opened) = oneshot::channel();
-        let (config, driver, state) =
-            (self.config.clone(), self.driver.clone(), self.state.clone());
-        let opening = async move {
-            let login = async {
-                let known = lock(&state).known;
-                let mut session = Session::new(options::connect(&driver, &config).await?);
-                let epoch = marker::enter(&mut session, &config, known).await?;
-                lock(&state).known = Some(epoch.since);
-                Ok((session, epoch))
-            };
-            let Ok(result) = timeout(OPENING, login).await else { return };
-            if let Err(Ok(unwanted)) = caller.send(result) {
-                lock(&state).idle.push(unwanted);
-            }
-        };
-        {
-            let mut openings = lock(&self.openings);
-            while openings.try_join_next().is_some() {}
-            openings.spawn(opening);
+    async fn open(&self) -> Result<(Connection, ServerCheck), Failure> {
+        if std::mem::take(&mut self.state().must_log_reconnect) {
+            tracing::info!(store = %self.config, "reconnecting");
         }
-        opened.await.unwrap_or_else(|_| Err(Failure::unavailable("the login did not finish")))
+        let driver = login_step(options::connect(&self.driver, &self.config)).await??;
+        let mut connection = Connection::new(driver);
+        let server = self.check(&mut connection).await?;
+        Ok((connection, server))
     }
 
-    fn is_stale(&self, session: &Session) -> bool {
-        Moment::now().since(session.sent) > patience(&self.config) * 2 / 3
+    async fn check(&self, connection: &mut Connection) -> Result<ServerCheck, Failure> {
+        let last_marker = self.state().last_marker;
+        let server = check_server(connection, &self.config, last_marker).await?;
+        self.state().last_marker = Some(server.marker_since);
+        Ok(server)
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        lock(&self.state)
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+/// A call's entry in [`State::calls`], which is removed when the call ends or is dropped.
+struct Call<'a> {
+    pool: &'a Pool,
+    number: u64,
+    purpose: Purpose,
 }
 
-impl Link<'_> {
-    /// Gives a reply for each statement, and the moment at which they were sent.
+impl<'a> Call<'a> {
+    /// Also says whether another call with this purpose is in progress.
+    fn begin(pool: &'a Pool, purpose: Purpose, began: Moment) -> (Self, bool) {
+        let mut state = pool.state();
+        // The server has closed a connection that was idle for this long, or is about to.
+        let too_long = Duration::from_secs(idle_timeout(&pool.config) - 10);
+        state.idle.retain(|(idle, _)| began.since(idle.last_sent) < too_long);
+        let is_busy = state.calls.values().any(|(other, _)| *other == purpose);
+        let number = state.next_number;
+        state.next_number += 1;
+        state.calls.insert(number, (purpose, Phase::Waiting));
+        (Self { pool, number, purpose }, is_busy)
+    }
+
+    fn enter(&self, state: &mut State, phase: Phase) {
+        state.calls.insert(self.number, (self.purpose, phase));
+        self.pool.changed.notify_waiters();
+    }
+
+    /// Waits for its turn at an idle connection. It gives up once none is idle and no call is in
+    /// one of `phases`.
+    async fn wait_while(&self, phases: &[Phase]) -> Option<(Connection, ServerCheck)> {
+        loop {
+            let changed = self.pool.changed.notified();
+            {
+                let mut state = self.pool.state();
+                if state.idle.is_empty() {
+                    if !state.has_call(phases) {
+                        return None;
+                    }
+                } else if state.first_waiting() == Some(self.number) {
+                    self.enter(&mut state, Phase::Connected);
+                    return state.idle.pop();
+                }
+            }
+            changed.await;
+        }
+    }
+
+    async fn log_in(&self, began: Moment) -> Result<(Connection, ServerCheck), StoreError> {
+        if let Some(error) = self.pool.state().recent_login_error(began) {
+            return Err(error);
+        }
+        self.enter(&mut self.pool.state(), Phase::LoggingIn);
+        let result = self.pool.open().await.map_err(StoreError::from);
+        let mut state = self.pool.state();
+        state.failed_login = result.as_ref().err().map(|error| (Moment::now(), error.clone()));
+        self.enter(&mut state, if result.is_ok() { Phase::Connected } else { Phase::Waiting });
+        result
+    }
+}
+
+impl Drop for Call<'_> {
+    fn drop(&mut self) {
+        self.pool.state().calls.remove(&self.number);
+        self.pool.changed.notify_waiters();
+    }
+}
+
+/// A connection that a call is using. Dropping it returns it to the pool, if it is reusable.
+pub(crate) struct PooledConnection<'a> {
+    call: Call<'a>,
+    /// Only `drop` takes it out.
+    connection: Option<Connection>,
+    pub server: ServerCheck,
+}
+
+impl PooledConnection<'_> {
+    /// Returns a reply for each statement, and the moment at which the statements were sent.
     pub(crate) async fn request(&mut self, sql: &str) -> Result<(Vec<Reply>, Moment), Failure> {
-        let session = self.session.as_mut().ok_or(sqlx::Error::PoolClosed)?;
-        Ok((session.request(sql).await?, session.sent))
+        let connection = self.connection.as_mut().ok_or(sqlx::Error::PoolClosed)?;
+        Ok((connection.request(sql).await?, connection.last_sent))
     }
 
-    /// Gives up a connection whose epoch is over. The next one finds out why.
-    pub(crate) fn outdated(&mut self) -> Failure {
-        self.session = None;
+    /// Gives up a connection whose server check is out of date. The next login finds out why.
+    pub(crate) fn discard_as_outdated(&mut self) -> Failure {
+        self.connection.iter_mut().for_each(|connection| connection.is_reusable = false);
         Failure::unavailable("the server has turned read-only, failed over or lost its tables")
     }
 }
 
-impl Drop for Link<'_> {
+impl Drop for PooledConnection<'_> {
     fn drop(&mut self) {
-        let State { idle, has_lost_one, .. } = &mut *self.pool.state();
-        *has_lost_one |= !self.session.as_ref().is_some_and(|session| session.is_sound);
-        match self.session.take() {
-            Some(session) if session.is_sound => idle.push((session, self.epoch)),
-            // What broke this one has probably broken all that have not been used since, and each
-            // would cost a timeout.
-            Some(broken) => idle.retain(|(session, _)| session.sent > broken.sent),
-            None => idle.clear(),
+        let Some(connection) = self.connection.take() else { return };
+        let mut state = self.call.pool.state();
+        if connection.is_reusable {
+            state.idle.push((connection, self.server));
+        } else {
+            // What broke this connection has probably broken those that have not been used since,
+            // and trying each of them could cost a timeout.
+            state.idle.retain(|(other, _)| other.last_sent > connection.last_sent);
+            state.must_log_reconnect = true;
         }
     }
 }

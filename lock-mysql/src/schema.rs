@@ -2,12 +2,10 @@
 
 use lock_core::store::StoreError;
 
+use crate::connection::{Connection, Reply};
 use crate::failure::Failure;
-use crate::session::{Reply, Session};
-use crate::sql::list;
+use crate::sql::{DDL, list};
 use crate::stripes::STRIPES;
-
-pub(crate) const DDL: &str = include_str!("schema.sql");
 
 /// Fails if a table is missing, and otherwise counts the stripes.
 ///
@@ -19,14 +17,14 @@ const OTHER_ENGINES: &str = "SELECT GROUP_CONCAT(table_name) FROM information_sc
     WHERE table_schema = DATABASE() AND engine <> 'InnoDB' \
     AND table_name IN ('fencelock_claims', 'fencelock_stripes')";
 
-/// The statements whose replies [`shows_whole`] reads.
-pub(crate) fn survey() -> String {
+/// The statements whose replies [`parse_is_complete`] reads.
+pub(crate) fn completeness_queries() -> String {
     format!("{PROBE}; {OTHER_ENGINES}")
 }
 
-/// Whether the stripes and the tables beside the marker's are all there.
-pub(crate) fn shows_whole(survey: &[Reply]) -> Result<bool, Failure> {
-    let [stripes, others] = survey else { return Ok(false) };
+/// Whether the tables of claims and stamps exist, and every stripe has its row.
+pub(crate) fn parse_is_complete(replies: &[Reply]) -> Result<bool, Failure> {
+    let [stripes, others] = replies else { return Ok(false) };
     if let Some(tables) = others.value::<Option<&str>>(0)? {
         let fix = format!("locks need transactions; ALTER TABLE {tables} with ENGINE=InnoDB");
         return Err(StoreError::Unfit(fix).into());
@@ -41,22 +39,24 @@ pub(crate) fn shows_whole(survey: &[Reply]) -> Result<bool, Failure> {
     }
 }
 
-pub(crate) async fn is_whole(session: &mut Session) -> Result<bool, Failure> {
-    match session.request(&survey()).await {
+pub(crate) async fn is_complete(connection: &mut Connection) -> Result<bool, Failure> {
+    match connection.login_request(&completeness_queries()).await {
         Err(failure) if failure.is_missing_table() => Ok(false),
-        other => shows_whole(&other?),
+        other => parse_is_complete(&other?),
     }
 }
 
 /// Adds what is missing. Any number of clients may do so at once.
-pub(crate) async fn create(session: &mut Session) -> Result<(), Failure> {
+pub(crate) async fn create(connection: &mut Connection) -> Result<(), Failure> {
     let stripes = list((0..STRIPES).map(|stripe| format!("({stripe})")));
     let fill = format!("INSERT IGNORE INTO fencelock_stripes (stripe) VALUES {stripes}");
-    // `IF NOT EXISTS` takes the right to create even when there is nothing to create.
-    match session.query(format!("{PROBE}, fencelock_marker")).await {
-        Err(failure) if failure.is_missing_table() => session.query(DDL.trim_end()).await?,
+    // Probe first: `IF NOT EXISTS` needs the right to create even when there is nothing to create.
+    match connection.login_request(&format!("{PROBE}, fencelock_marker")).await {
+        Err(failure) if failure.is_missing_table() => {
+            connection.login_request(DDL.trim_end()).await?
+        }
         other => other?,
     };
-    session.query(fill).await?;
-    is_whole(session).await.map(drop)
+    connection.login_request(&fill).await?;
+    is_complete(connection).await.map(drop)
 }

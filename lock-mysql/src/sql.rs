@@ -8,8 +8,24 @@ use std::time::Duration;
 
 use lock_core::store::ClaimId;
 
-/// The store's time in microseconds since 1970.
-pub(crate) const MICROS: &str = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))";
+/// The statements that create the four tables.
+pub(crate) const DDL: &str = include_str!("schema.sql");
+
+/// The store's time at the start of the statement.
+pub(crate) const NOW: &str = "UTC_TIMESTAMP(6)";
+
+/// The same in microseconds since 1970.
+pub(crate) const NOW_MICROS: &str = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))";
+
+/// The condition that a claim or a stamp has not expired.
+pub(crate) const LIVE: &str = "expires_at > UTC_TIMESTAMP(6)";
+
+/// The table of claims, for a lookup by id. Without the hint the optimizer scans a small table,
+/// and a write then waits for the rows of other clients.
+pub(crate) const BY_ID: &str = "fencelock_claims FORCE INDEX (PRIMARY)";
+
+/// The table of claims, for reading a queue.
+pub(crate) const BY_NAME: &str = "fencelock_claims FORCE INDEX (queue)";
 
 /// Longer spans are cut to this, so that a `DATETIME` holds their end.
 const FOREVER: Duration = Duration::from_secs(1000 * 365 * 24 * 3600);
@@ -42,8 +58,9 @@ pub(crate) fn list(items: impl IntoIterator<Item = impl Display>) -> String {
 }
 
 /// The condition that a row of `fencelock_claims` is one of these claims.
-pub(crate) fn among(ids: &[ClaimId]) -> String {
-    format!("id IN ({})", list(ids.iter().map(|id| fmt::from_fn(move |f| write!(f, "x'{id}'")))))
+pub(crate) fn id_in<'a>(ids: impl IntoIterator<Item = &'a ClaimId>) -> String {
+    let literals = ids.into_iter().map(|id| fmt::from_fn(move |f| write!(f, "x'{id}'")));
+    format!("id IN ({})", list(literals))
 }
 
 /// The store's time, `span` from now.

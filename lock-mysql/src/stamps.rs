@@ -1,11 +1,11 @@
-//! When a name's work last succeeded.
+//! Cooldown stamps, which record when a name's work last succeeded.
 
 use std::time::Duration;
 
 use crate::failure::Failure;
 use crate::pool::Pool;
-use crate::row::{LIVE, span};
-use crate::sql::{after, text};
+use crate::row::span;
+use crate::sql::{LIVE, after, text};
 
 pub(crate) async fn write(pool: &Pool, name: &str, keep: Duration) -> Result<(), Failure> {
     let (prefix, name) = (text(pool.config.prefix()), text(name));
@@ -14,7 +14,7 @@ pub(crate) async fn write(pool: &Pool, name: &str, keep: Duration) -> Result<(),
         "INSERT INTO fencelock_stamps SET prefix = {prefix}, name = {name}, {times} \
          ON DUPLICATE KEY UPDATE {times}"
     );
-    pool.query(sql).await.map(drop)
+    pool.query(&sql).await.map(drop)
 }
 
 pub(crate) async fn age(pool: &Pool, name: &str) -> Result<Option<Duration>, Failure> {
@@ -23,6 +23,6 @@ pub(crate) async fn age(pool: &Pool, name: &str) -> Result<Option<Duration>, Fai
         "SELECT TIMESTAMPDIFF(MICROSECOND, stamped_at, UTC_TIMESTAMP(6)) FROM fencelock_stamps \
          WHERE prefix = {prefix} AND name = {name} AND {LIVE}"
     );
-    let reply = pool.query(sql).await?;
+    let reply = pool.query(&sql).await?;
     Ok(if reply.rows.is_empty() { None } else { Some(span(reply.value(0)?)) })
 }

@@ -1,12 +1,12 @@
-//! The counters that tokens are drawn from.
+//! The counters that tokens are drawn from. Each name hashes to one of them, its stripe.
 //!
 //! A transaction locks a name's stripe before it draws a token, so tokens commit in order.
 
 use std::collections::BTreeSet;
 
-use crate::sql::{MICROS, list};
+use crate::sql::{NOW_MICROS, list};
 
-/// Enough that lone claims of many clients seldom meet, and few enough for a batch to take all.
+/// Enough that single claims seldom wait for each other, and few enough for a batch to lock all.
 pub(crate) const STRIPES: u32 = 32;
 
 /// FNV-1a. It is part of the stored format: all clients must pick the same stripe.
@@ -16,14 +16,15 @@ pub(crate) fn of(prefix: &str, name: &str) -> u32 {
     (hash ^ (hash >> 16)) % STRIPES
 }
 
-/// The statements that lock `stripes` and draw `count` tokens, which rise above those of each.
+/// The statements that lock `stripes` and draw `count` tokens, higher than any stripe's last one.
 ///
-/// Each stripe is left at the last of them, and the last statement's reply has it too.
-pub(crate) fn draw(stripes: &BTreeSet<u32>, count: usize) -> Vec<String> {
+/// They leave each stripe, and `LAST_INSERT_ID()`, at the highest new token.
+/// The last statement matches one row per stripe.
+pub(crate) fn draw_tokens(stripes: &BTreeSet<u32>, count: usize) -> Vec<String> {
     let (table, these) = ("fencelock_stripes FORCE INDEX (PRIMARY)", list(stripes));
     let raise = |top: &str| {
         format!(
-            "UPDATE {table} SET token = LAST_INSERT_ID(GREATEST({top}, {MICROS}) + {count}) \
+            "UPDATE {table} SET token = LAST_INSERT_ID(GREATEST({top}, {NOW_MICROS}) + {count}) \
              WHERE stripe IN ({these})"
         )
     };

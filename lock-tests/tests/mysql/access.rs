@@ -121,6 +121,7 @@ async fn a_password_rotates_while_a_lock_is_held(db: Database) {
     let (held, _) = client.hold("n").await;
 
     db.sql(&format!("ALTER USER {name}@localhost IDENTIFIED BY 'new'")).await;
+    db.kill_connections(name).await;
     assert!(matches!(client.connect().await, Err(StoreError::Denied(_))));
     std::fs::write(&file, "new").unwrap();
     assert!(is_held(&client.extend(&held).await));

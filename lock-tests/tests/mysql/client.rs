@@ -4,7 +4,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use lock_core::store::{Claim, ClaimId, Op, State, StoreError};
-use lock_core::{DistributedLock, Mode, Token};
+use lock_core::{DistributedLock, Locks, Mode, Token};
 use lock_mysql::MySqlStore;
 use lock_tests::servers::mysql::{Flavor, Server, run, url};
 use lock_tests::servers::{Shared, eventually};
@@ -52,6 +52,25 @@ impl Database {
         run(&mut self.admin().await, sql).await;
     }
 
+    /// The ids of a user's connections to this database.
+    pub async fn connections(&self, user: &str) -> Vec<u64> {
+        let sql = format!(
+            "SELECT id FROM information_schema.processlist WHERE db = '{}' AND user = '{user}'",
+            self.name
+        );
+        self.server.sql(&sql).await.iter().map(|row| row.get_unchecked(0)).collect()
+    }
+
+    pub async fn kill_connections(&self, user: &str) {
+        let ids = self.connections(user).await;
+        assert!(!ids.is_empty());
+        for id in ids {
+            self.sql(&format!("KILL {id}")).await;
+        }
+        let are_gone = || async { self.connections(user).await.is_empty().then_some(()) };
+        eventually("the connections are gone", are_gone).await;
+    }
+
     pub async fn number(&self, sql: &str) -> i64 {
         run(&mut self.admin().await, sql).await[0].get_unchecked(0)
     }
@@ -60,6 +79,11 @@ impl Database {
 pub struct Client(MySqlStore);
 
 impl Client {
+    /// The client with a keeper in front of it, as an application has it.
+    pub fn into_locks(self) -> Locks {
+        Locks::new(self.0)
+    }
+
     pub fn new(url: &str, options: &str) -> Self {
         let joint = if url.contains('?') { '&' } else { '?' };
         Self(MySqlStore::new(format!("{url}{joint}{options}").parse().unwrap()).unwrap())
@@ -104,7 +128,7 @@ impl Client {
     pub async fn wait(&self, name: &str) -> Claim {
         let claim = claim(name);
         let state = self.ask(Op::Join(claim.clone())).await;
-        assert!(matches!(state, Ok(State::Waiting { .. })), "{name}: {state:?}");
+        assert!(matches!(state, Ok(State::Polling { .. })), "{name}: {state:?}");
         claim
     }
 

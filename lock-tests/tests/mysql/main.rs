@@ -20,6 +20,7 @@ macro_rules! on_both {
 
 mod access;
 mod client;
+mod connections;
 mod fence;
 mod format;
 mod polling;

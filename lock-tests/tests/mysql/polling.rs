@@ -1,128 +1,140 @@
-//! How waiters learn of their grants, and what that costs the server.
+//! How waiters get their grants, and what that costs the server.
 
-use std::time::{Duration, Instant};
-
-use lock_core::store::{Claim, Op, State, Wake};
+use lock_core::store::{Claim, Op, State};
 use lock_core::{DistributedLock, Mode};
-use lock_tests::servers::PATIENCE;
 use lock_tests::servers::mysql::{Flavor, Server};
 use sqlx::Row;
-use tokio::time::timeout;
 
 use crate::client::{Client, Database, STEADY, claim, is_held};
 
 on_both!(
-    a_release_wakes_the_waiter_of_that_name_alone,
-    every_reader_is_woken_when_the_writer_leaves,
-    a_try_that_is_refused_again_writes_nothing,
-    a_waiter_is_told_of_its_grant_before_it_is_recorded,
-    a_late_record_does_not_grant_a_claim_that_has_joined_again,
-    a_writer_behind_many_readers_is_not_woken_by_its_own_check,
+    a_release_records_the_grant_of_the_next_waiter_alone,
+    every_reader_is_granted_when_the_writer_leaves,
+    a_waiter_records_a_grant_that_the_releasing_client_did_not,
+    a_holder_whose_grant_is_not_recorded_still_excludes_others,
+    a_waiter_is_told_how_many_claims_must_leave,
+    a_long_queue_hides_no_other_name_from_a_poll,
+    a_large_batch_grants_its_free_names_and_queues_for_a_busy_one,
+    a_refused_try_writes_nothing,
 );
 
-async fn woken(client: &Client) -> Wake {
-    timeout(PATIENCE, client.changed()).await.expect("a wake")
+const GRANTED: &str = "SELECT COUNT(granted_at) FROM fencelock_claims";
+
+/// Joins this many claims of one name and mode.
+async fn join(client: &Client, name: &str, mode: Mode, count: usize) -> Vec<Claim> {
+    let claims: Vec<Claim> = (0..count).map(|_| Claim { mode, ..claim(name) }).collect();
+    let states = client.apply(&ops(Op::Join, &claims)).await;
+    assert!(states.iter().all(Result::is_ok), "{states:?}");
+    claims
 }
 
-async fn a_release_wakes_the_waiter_of_that_name_alone(db: Database) {
+fn ops(kind: fn(Claim) -> Op, claims: &[Claim]) -> Vec<Op> {
+    claims.iter().cloned().map(kind).collect()
+}
+
+async fn a_release_records_the_grant_of_the_next_waiter_alone(db: Database) {
     let (holder, waiter) = (db.client(STEADY).await, db.client(STEADY).await);
     let ((held, _), _) = (holder.hold("a").await, holder.hold("b").await);
-    let (first, ..) = (waiter.wait("a").await, waiter.wait("a").await, waiter.wait("b").await);
+    let waiting = [waiter.wait("a").await, waiter.wait("a").await, waiter.wait("b").await];
     holder.ask(Op::Withdraw(held)).await.unwrap();
-    assert_eq!(woken(&waiter).await, Wake::Claims(vec![first.id]));
-    assert!(is_held(&waiter.ask(Op::Check(first)).await));
+    assert_eq!(db.number(&format!("{GRANTED} WHERE name = 'a'")).await, 1);
+    let states = waiter.apply(&ops(Op::Check, &waiting)).await;
+    assert_eq!(Vec::from_iter(states.iter().map(is_held)), [true, false, false]);
 }
 
-async fn every_reader_is_woken_when_the_writer_leaves(db: Database) {
+async fn every_reader_is_granted_when_the_writer_leaves(db: Database) {
     let (writer, readers) = (db.client(STEADY).await, db.client(STEADY).await);
     let (held, _) = writer.hold("n").await;
-    let mut waiting: Vec<Claim> =
-        (0..200).map(|_| Claim { mode: Mode::Shared, ..claim("n") }).collect();
-    readers.apply(&waiting.iter().cloned().map(Op::Join).collect::<Vec<_>>()).await;
+    let waiting = join(&readers, "n", Mode::Shared, 300).await;
     writer.ask(Op::Withdraw(held)).await.unwrap();
-    while !waiting.is_empty() {
-        let Wake::Claims(ids) = woken(&readers).await else { continue };
-        let checks: Vec<Op> =
-            waiting.extract_if(.., |claim| ids.contains(&claim.id)).map(Op::Check).collect();
-        assert!(readers.apply(&checks).await.iter().all(is_held));
+    assert!(readers.apply(&ops(Op::Check, &waiting)).await.iter().all(is_held));
+    assert_eq!(db.number(GRANTED).await, 300);
+}
+
+/// Format 1 lets a client release a lock by deleting its row and nothing else.
+async fn a_waiter_records_a_grant_that_the_releasing_client_did_not(db: Database) {
+    let client = db.client(STEADY).await;
+    let (held, _) = client.hold("n").await;
+    let waiter = client.wait("n").await;
+    db.sql(&format!("DELETE FROM fencelock_claims WHERE id = x'{}'", held.id)).await;
+    assert!(is_held(&client.ask(Op::Check(waiter)).await));
+    assert_eq!(db.number(GRANTED).await, 1);
+}
+
+/// Format 1 lets a client hold a lock for some time before it records the grant.
+async fn a_holder_whose_grant_is_not_recorded_still_excludes_others(db: Database) {
+    let client = db.client(STEADY).await;
+    client.hold("n").await;
+    db.sql("UPDATE fencelock_claims SET granted_at = NULL").await;
+    assert_eq!(client.ask(Op::Try(claim("n"))).await, Ok(State::Busy));
+    let (first, second) = (client.wait("n").await, client.wait("n").await);
+    let states = client.apply(&[Op::Withdraw(first), Op::Check(second)]).await;
+    assert!(matches!(states[1], Ok(State::Polling { ahead: 1, .. })), "{states:?}");
+}
+
+async fn a_waiter_is_told_how_many_claims_must_leave(db: Database) {
+    let client = db.client(STEADY).await;
+    for (name, others, count, mode, expected) in [
+        ("mutex", Mode::Exclusive, 5, Mode::Exclusive, 5),
+        ("writer", Mode::Shared, 5, Mode::Exclusive, 5),
+        ("reader", Mode::Exclusive, 2, Mode::Shared, 2),
+        ("semaphore", Mode::Slots(40), 42, Mode::Slots(40), 3),
+    ] {
+        join(&client, name, others, count).await;
+        let state = client.ask(Op::Join(Claim { mode, ..claim(name) })).await;
+        let is_right = matches!(state, Ok(State::Polling { ahead, .. }) if ahead == expected);
+        assert!(is_right, "{name}: {state:?}");
     }
 }
 
-async fn a_try_that_is_refused_again_writes_nothing(db: Database) {
+async fn a_long_queue_hides_no_other_name_from_a_poll(db: Database) {
     let client = db.client(STEADY).await;
-    client.hold("n").await;
-    let refuse = async || {
-        assert_eq!(client.ask(Op::Try(claim("n"))).await, Ok(State::Busy));
-        db.number("SELECT MAX(token) FROM fencelock_stripes").await
-    };
-    assert_eq!(refuse().await, refuse().await);
+    let long = join(&client, "a", Mode::Exclusive, 500).await;
+    client.hold("b").await;
+    let waiters = [long[1].clone(), client.wait("b").await];
+    db.sql("UPDATE fencelock_claims SET expires_at = '2001-01-01' WHERE name = 'b' AND granted_at")
+        .await;
+    let states = client.apply(&ops(Op::Check, &waiters)).await;
+    assert!(
+        matches!(states[..], [Ok(State::Polling { .. }), Ok(State::Held { .. })]),
+        "{states:?}"
+    );
 }
 
-/// A waiter that has just been told of its grant.
-async fn handed_over(client: &Client) -> Claim {
-    let (held, _) = client.hold("n").await;
-    let waiter = client.wait("n").await;
-    assert!(is_held(&client.apply(&[Op::Withdraw(held), Op::Check(waiter.clone())]).await[1]));
-    waiter
-}
-
-async fn a_waiter_is_told_of_its_grant_before_it_is_recorded(db: Database) {
+async fn a_large_batch_grants_its_free_names_and_queues_for_a_busy_one(db: Database) {
     let client = db.client(STEADY).await;
-    let waiter = handed_over(&client).await;
-    let recorded = "SELECT COUNT(granted_at) FROM fencelock_claims";
-    assert_eq!(db.number(recorded).await, 0);
-    assert_eq!(woken(&client).await, Wake::Claims(vec![waiter.id]));
-    assert!(is_held(&client.ask(Op::Check(waiter)).await));
-    assert_eq!(db.number(recorded).await, 1);
+    let (held, _) = client.hold("0").await;
+    let claims: Vec<Claim> = (0..100).map(|n| claim(&n.to_string())).collect();
+    let states = client.apply(&ops(Op::Join, &claims)).await;
+    assert!(matches!(states[0], Ok(State::Polling { .. })), "{states:?}");
+    assert!(states[1..].iter().all(is_held), "{states:?}");
+
+    // A large batch of releases leaves the grant to the waiter's own check.
+    client.apply(&ops(Op::Withdraw, &[&[held], &claims[1..]].concat())).await;
+    assert!(is_held(&client.ask(Op::Check(claims[0].clone())).await));
+    assert_eq!(db.number(GRANTED).await, 1);
 }
 
-async fn a_late_record_does_not_grant_a_claim_that_has_joined_again(db: Database) {
-    let (client, other) = (db.client(STEADY).await, db.client(STEADY).await);
-    let waiter = handed_over(&client).await;
-    db.sql("DELETE FROM fencelock_claims").await;
-    other.hold("n").await;
-    other.ask(Op::Join(waiter.clone())).await.unwrap();
-    let state = client.extend(&waiter).await;
-    assert!(matches!(state, Ok(State::Waiting { .. })), "{state:?}");
-}
-
-async fn a_writer_behind_many_readers_is_not_woken_by_its_own_check(db: Database) {
-    let (readers, writer) = (db.client(STEADY).await, db.client(STEADY).await);
-    let joins: Vec<Op> =
-        (0..40).map(|_| Op::Join(Claim { mode: Mode::Shared, ..claim("n") })).collect();
-    assert!(readers.apply(&joins).await.iter().all(is_held));
-    let waiter = writer.wait("n").await;
-    writer.ask(Op::Check(waiter)).await.unwrap();
-    assert!(timeout(Duration::from_millis(100), writer.changed()).await.is_err());
+async fn a_refused_try_writes_nothing(db: Database) {
+    let (_, token) = db.client(STEADY).await.hold("n").await;
+    assert_eq!(db.client(STEADY).await.ask(Op::Try(claim("n"))).await, Ok(State::Busy));
+    assert_eq!(db.number("SELECT MAX(token) FROM fencelock_stripes").await, i64::from(token));
 }
 
 #[tokio::test]
-async fn waiting_is_cheap_and_writes_nothing_and_holding_is_free() {
+async fn a_poll_for_500_names_is_two_statements_and_writes_nothing() {
     let server = Server::start(Flavor::MariaDb, &[], None).await;
-    let listen = async |client: &Client| {
-        let (before, start) = (count(&server, "Com_select").await, Instant::now());
-        assert!(timeout(Duration::from_secs(1), client.changed()).await.is_err());
-        (count(&server, "Com_select").await - before) as f64 / start.elapsed().as_secs_f64()
-    };
-    let holder = Client::connect(&server.url(), STEADY).await;
-    let joins = || (0..500).map(|n| Op::Join(claim(&n.to_string()))).collect::<Vec<_>>();
-    holder.apply(&joins()).await;
-    // A sweep has four queries.
-    assert!(listen(&holder).await <= 4.0);
-    drop(holder);
+    let client = Client::connect(&server.url(), STEADY).await;
+    let claims = || (0..500).map(|n| claim(&n.to_string())).collect::<Vec<_>>();
+    let waiters = claims();
+    client.apply(&ops(Op::Join, &claims())).await;
+    client.apply(&ops(Op::Join, &waiters)).await;
 
-    let (waiter, waiting) = (Client::connect(&server.url(), STEADY).await, [joins(), joins()]);
-    for batch in &waiting {
-        waiter.apply(batch).await;
-    }
-    let writes = "Com_(insert|update|delete|commit).*";
-    let before = count(&server, writes).await;
-    let checks: Vec<Op> = waiting[0].iter().map(|op| Op::Check(op.claim().clone())).collect();
-    assert!(waiter.apply(&checks).await.iter().all(|state| state.is_ok() && !is_held(state)));
-    listen(&waiter).await;
-    let rate = listen(&waiter).await;
-    assert!(rate > 0.0 && rate <= 50.0, "{rate} queries a second");
-    assert_eq!(count(&server, writes).await, before);
+    let statements = "Com_(select|insert|update|delete|commit).*";
+    let before = count(&server, statements).await;
+    let states = client.apply(&ops(Op::Check, &waiters)).await;
+    assert!(states.iter().all(|state| matches!(state, Ok(State::Polling { ahead: 1, .. }))));
+    assert_eq!(count(&server, statements).await - before, 2);
 }
 
 #[tokio::test]
@@ -149,8 +161,7 @@ async fn a_hand_off_reads_few_rows_however_long_the_queue() {
                 assert!(is_held(&client.apply(&ops).await[3]));
                 reads.push(count(&server, "Handler_read_.*").await - before);
             }
-            // One may have met a sweep, which reads every row.
-            assert!(reads.iter().any(|reads| *reads < 2500), "{flavor:?}, {mode}: {reads:?}");
+            assert!(reads.iter().all(|reads| *reads < 2500), "{flavor:?}, {mode}: {reads:?}");
         }
     }
 }

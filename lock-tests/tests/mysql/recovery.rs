@@ -14,6 +14,8 @@ on_both!(
     dropped_tables_count_as_lost_data,
     a_loss_that_another_client_records_stops_new_grants_and_no_told_holder,
     a_store_that_has_gone_back_records_no_grant_behind_its_holder,
+    a_release_on_an_outdated_connection_grants_nobody,
+    a_large_batch_on_an_outdated_connection_is_not_granted,
     extra_stripes_are_named_and_are_no_loss
 );
 
@@ -65,7 +67,23 @@ async fn a_store_that_has_gone_back_records_no_grant_behind_its_holder(db: Datab
     record_loss(&db).await;
     assert!(is_paused(&client.ask(Op::Try(claim("free"))).await));
     let state = client.extend(&second).await;
-    assert!(matches!(state, Ok(State::Waiting { .. })), "{state:?}");
+    assert!(matches!(state, Ok(State::Polling { .. })), "{state:?}");
+}
+
+async fn a_release_on_an_outdated_connection_grants_nobody(db: Database) {
+    let client = db.client(PAUSE).await;
+    let (first, _) = client.hold("n").await;
+    let second = client.wait("n").await;
+    record_loss(&db).await;
+    assert_eq!(client.ask(Op::Withdraw(first)).await, Ok(State::Withdrawn));
+    assert!(is_paused(&client.ask(Op::Check(second)).await));
+}
+
+async fn a_large_batch_on_an_outdated_connection_is_not_granted(db: Database) {
+    let client = db.client(PAUSE).await;
+    record_loss(&db).await;
+    let joins: Vec<Op> = (0..100).map(|n| Op::Join(claim(&n.to_string()))).collect();
+    assert!(client.apply(&joins).await.iter().all(Result::is_err));
 }
 
 async fn extra_stripes_are_named_and_are_no_loss(db: Database) {
@@ -140,7 +158,7 @@ async fn promotion(flavor: Flavor) {
     assert_eq!(stored(&pair.url(), client.config()).await, 3);
     assert_eq!(client.extend(&forgotten).await, Ok(State::Gone));
     assert!(is_held(&client.extend(&kept).await));
-    assert!(matches!(client.extend(&waiter).await, Ok(State::Waiting { .. })));
+    assert!(matches!(client.extend(&waiter).await, Ok(State::Polling { .. })));
     assert_eq!(client.ask(Op::Withdraw(ahead)).await, Ok(State::Withdrawn));
     assert!(is_paused(&client.ask(Op::Check(waiter.clone())).await));
     assert!(is_paused(&client.extend(&waiter).await));

@@ -1,6 +1,6 @@
 //! What is in the tables, and what happens when clients meet there.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -109,7 +109,7 @@ fn model(queue: &mut Vec<Claim>, op: &Op) -> &'static str {
             queue.len() - 1
         }
     };
-    if place < Mode::granted(modes(queue)) { "Held" } else { "Waiting" }
+    if place < Mode::granted(modes(queue)) { "Held" } else { "Polling" }
 }
 
 async fn random_batches_agree_with_the_admission_rule(db: Database) {
@@ -124,23 +124,20 @@ async fn random_batches_agree_with_the_admission_rule(db: Database) {
         for _ in 0..8 {
             let kinds = [Op::Join, Op::Join, Op::Try, Op::Try, Op::Check, Op::Withdraw];
             let op = |_| kinds[random.usize(..6)](claims[random.usize(..30)].clone());
-            let ops: Vec<Op> = (0..=seed % 16).map(op).collect();
-            let states = client.apply(&ops).await;
-            let mut expected = Vec::new();
-            let mut granted_later = Vec::new();
-            for op in &ops {
-                expected.push(model(&mut queue, op));
-                let granted = Mode::granted(queue.iter().map(|claim| claim.mode));
-                granted_later.extend(queue[..granted].iter().map(|claim| claim.id));
-            }
-            for ((op, state), expected) in ops.iter().zip(&states).zip(expected) {
-                // A join may already show a grant that a later operation of its batch makes.
-                let is_fresher = matches!(op, Op::Join(_))
-                    && expected == "Waiting"
-                    && is_held(state)
-                    && granted_later.contains(&op.claim().id);
+            let mut ops: Vec<Op> = (0..=seed % 16).map(op).collect();
+            // The trait's order. A claim has one operation, but for a check after another kind.
+            let rank = |op: &Op| match op {
+                Op::Withdraw(_) => 0,
+                Op::Join(_) | Op::Try(_) => 1,
+                Op::Check(_) => 2,
+            };
+            let mut seen = HashSet::new();
+            ops.retain(|op| seen.insert((op.claim().id, rank(op) == 2)));
+            ops.sort_by_key(rank);
+            for (op, state) in ops.iter().zip(client.apply(&ops).await) {
+                let expected = model(&mut queue, op);
                 let agrees = format!("{state:?}").starts_with(&format!("Ok({expected}"));
-                assert!(agrees || is_fresher, "seed {seed}: {op:?} gave {state:?}, not {expected}");
+                assert!(agrees, "seed {seed}: {op:?} gave {state:?}, not {expected}");
             }
             let sql = format!(
                 "SELECT LOWER(HEX(id)) FROM fencelock_claims WHERE name = '{name}' ORDER BY token"
@@ -220,10 +217,12 @@ async fn rows_of_crashed_clients_and_old_stamps_are_swept(db: Database) {
     let living = db.client(STEADY).await;
     let (held, _) = living.hold("held").await;
 
-    let _sweeper = db.client(BRIEF).await;
     let left = format!("SELECT ({CLAIMS}) + COUNT(*) FROM fencelock_stamps");
-    eventually("the rows are swept", || async { (db.number(&left).await <= 2).then_some(()) })
-        .await;
+    let sweep = || async {
+        living.sweep().await.unwrap();
+        (db.number(&left).await <= 2).then_some(())
+    };
+    eventually("the rows are swept", sweep).await;
     assert!(is_held(&living.extend(&held).await));
     assert!(living.stamped("kept").await.unwrap().is_some());
 }
@@ -232,7 +231,9 @@ async fn a_short_lived_client_sweeps_as_it_closes(db: Database) {
     db.client(STEADY).await.hold("crashed").await;
     db.sql("UPDATE fencelock_claims SET expires_at = '2001-01-01'").await;
     let visit = || async {
-        db.client(STEADY).await.close().await;
+        let visitor = db.client(STEADY).await.into_locks();
+        visitor.lock("n").await.unwrap().release().await.unwrap();
+        visitor.close().await.unwrap();
         (db.number(CLAIMS).await == 0).then_some(())
     };
     eventually("a visitor has swept", visit).await;
@@ -242,9 +243,11 @@ async fn stamps_are_swept_from_a_table_without_their_index(db: Database) {
     let client = db.client(BRIEF).await;
     db.sql("ALTER TABLE fencelock_stamps DROP INDEX expiry").await;
     client.stamp("old", Duration::from_millis(1)).await.unwrap();
-    let stamps = "SELECT COUNT(*) FROM fencelock_stamps";
-    eventually("the stamp is swept", || async { (db.number(stamps).await == 0).then_some(()) })
-        .await;
+    let sweep = || async {
+        client.sweep().await.unwrap();
+        (db.number("SELECT COUNT(*) FROM fencelock_stamps").await == 0).then_some(())
+    };
+    eventually("the stamp is swept", sweep).await;
 }
 
 async fn a_listing_keeps_queues_whole_across_pages(db: Database) {
@@ -275,11 +278,13 @@ async fn a_batch_draws_above_its_highest_stripe_and_answers_as_its_rows_say(db: 
     let client = db.client(STEADY).await;
     db.sql("UPDATE fencelock_stripes SET token = 9000000000000000000 - stripe * 1000000").await;
     let mut last: HashMap<String, Token> = HashMap::new();
-    for size in [1, 100, 1, 7] {
+    for (size, kind) in
+        [1, 100, 1, 7].into_iter().flat_map(|size| [Op::Try, Op::Join].map(|kind| (size, kind)))
+    {
         let names: Vec<String> = (0..100).map(|n| n.to_string()).collect();
         for names in names.chunks(size).take(12) {
             let claims: Vec<Claim> = names.iter().map(|name| claim(name)).collect();
-            let states = client.apply(&Vec::from_iter(claims.iter().cloned().map(Op::Try))).await;
+            let states = client.apply(&Vec::from_iter(claims.iter().cloned().map(kind))).await;
             let stored = client.renew(&claims).await;
             for ((name, state), stored) in names.iter().zip(states).zip(stored) {
                 let Ok(State::Held { token, .. }) = state else { panic!("{state:?}") };

@@ -1,57 +1,20 @@
 //! Servers that are set up, or behave, unlike the usual.
 
-use futures_util::future::join_all;
 use lock_core::store::{Claim, Moment, Op, State, StoreError};
 use lock_core::{DistributedLock, Mode};
 use lock_tests::servers::mysql::{Flavor, Server, run, url};
-use lock_tests::servers::{Break, Proxy, eventually, free_port};
-use sqlx::Row;
+use lock_tests::servers::{Break, Proxy, eventually};
 
 use crate::client::{Client, Database, STEADY, claim, is_held};
 
 on_both!(
-    the_client_reconnects_when_the_server_closes_its_connections,
-    a_login_that_outlasts_its_renewal_serves_the_next,
     a_slow_write_does_not_shorten_the_lease,
     a_renewal_never_undoes_a_later_one,
     the_drivers_own_options_change_nothing,
     a_client_that_freezes_in_its_transaction_is_rolled_back,
     a_healthy_server_needs_no_fix,
-    a_crowd_of_inspections_shares_a_few_connections,
     a_table_without_row_locks_is_refused,
 );
-
-async fn the_client_reconnects_when_the_server_closes_its_connections(db: Database) {
-    let client = db.client(STEADY).await;
-    let (held, _) = client.hold("n").await;
-    let ours = format!(
-        "SELECT id FROM information_schema.processlist WHERE db = '{}' AND user = 'app'",
-        db.name
-    );
-    let connections = db.server.sql(&ours).await;
-    assert!(!connections.is_empty());
-    for connection in connections {
-        db.sql(&format!("KILL {}", connection.get_unchecked::<u64, _>(0))).await;
-    }
-    assert!(is_held(&client.extend(&held).await));
-}
-
-async fn a_login_that_outlasts_its_renewal_serves_the_next(db: Database) {
-    db.client(STEADY).await;
-    let proxy = Proxy::start(db.server.container.port()).await;
-    proxy.hang();
-    let client = Client::new(&url("app", proxy.port(), &db.name), "lease=10s&safety=relaxed");
-    let login = eventually("the login starts", || async { (proxy.accepted() > 0).then_some(()) });
-    let claims = [claim("n")];
-    tokio::select! {
-        states = client.renew(&claims) => panic!("the login did not hang: {states:?}"),
-        () = login => tokio::task::yield_now().await,
-    }
-    // No other login can succeed.
-    proxy.point_at(free_port());
-    proxy.heal();
-    assert_eq!(client.extend(&claim("n")).await, Ok(State::Gone));
-}
 
 async fn a_slow_write_does_not_shorten_the_lease(db: Database) {
     let (client, claim) = (db.client(STEADY).await, claim("n"));
@@ -113,15 +76,6 @@ async fn a_client_that_freezes_in_its_transaction_is_rolled_back(db: Database) {
         _ = take_over => {}
         states = frozen.apply(&ops) => panic!("the client did not freeze: {states:?}"),
     }
-}
-
-async fn a_crowd_of_inspections_shares_a_few_connections(db: Database) {
-    let proxy = Proxy::start(db.server.container.port()).await;
-    let client = Client::connect(&url("app", proxy.port(), &db.name), STEADY).await;
-    let before = proxy.accepted();
-    let queues = join_all((0..50).map(|_| client.inspect("n"))).await;
-    assert!(queues.iter().all(Result::is_ok), "{queues:?}");
-    assert!(proxy.accepted() - before <= 4, "{} connections", proxy.accepted());
 }
 
 async fn a_healthy_server_needs_no_fix(db: Database) {

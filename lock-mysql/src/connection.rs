@@ -1,0 +1,121 @@
+//! One connection to the server, which sends several statements in each round trip.
+
+use futures_util::TryStreamExt;
+use lock_core::Config;
+use lock_core::store::{Moment, login_step};
+use sqlx::mysql::MySqlRow;
+use sqlx::{AssertSqlSafe, Connection as _, Decode, Either, MySql, MySqlConnection, Row};
+
+use crate::failure::{DEADLOCK, Failure, LOCK_WAIT_TIMEOUT, RECORD_CHANGED, number};
+
+/// The `wait_timeout` between transactions, in seconds.
+///
+/// It is longer than a lease, so the server never closes the connection between two renewals.
+pub(crate) fn idle_timeout(config: &Config) -> u64 {
+    // A server on Windows refuses a value much above two million.
+    config.lease().as_secs().min(2_000_000) + 60
+}
+
+/// The `wait_timeout` inside a transaction, in seconds.
+///
+/// A statement that fails leaves its transaction open. If the client freezes or is cut off just
+/// then, the server rolls the transaction back after this long.
+pub(crate) fn transaction_timeout(config: &Config) -> u64 {
+    config.lease().as_secs().clamp(1, 10)
+}
+
+/// Two statements that override each server default that could change what a query does.
+///
+/// `READ COMMITTED` takes no gap locks, so clients of neighbouring names do not block each other.
+pub(crate) fn session_settings(config: &Config) -> String {
+    format!(
+        "SET SESSION sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', autocommit = 1, \
+           character_set_connection = utf8mb4, group_concat_max_len = 65536, \
+           completion_type = 0, sql_safe_updates = 0, sql_big_selects = 1, sql_select_limit = {}, \
+           wait_timeout = {}, net_write_timeout = {}, \
+           innodb_lock_wait_timeout = 2, lock_wait_timeout = 2 \
+           /*M! , optimizer_switch = 'subquery_cache=off', in_predicate_conversion_threshold = 0 */; \
+         SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED",
+        u64::MAX,
+        idle_timeout(config),
+        transaction_timeout(config),
+    )
+}
+
+/// The server's reply to one statement.
+#[derive(Default)]
+pub(crate) struct Reply {
+    pub rows: Vec<MySqlRow>,
+    /// How many rows a write matched, whether or not it changed them.
+    pub matched: u64,
+}
+
+impl Reply {
+    /// A column of the first row.
+    pub(crate) fn value<'r, T: Decode<'r, MySql>>(&'r self, column: usize) -> Result<T, Failure> {
+        Ok(self.rows.first().ok_or(sqlx::Error::RowNotFound)?.try_get_unchecked(column)?)
+    }
+}
+
+pub(crate) struct Connection {
+    driver: MySqlConnection,
+    /// When the last request was sent.
+    pub last_sent: Moment,
+    /// False after a request has failed, and while one is running, since its call may be dropped.
+    pub is_reusable: bool,
+}
+
+impl Connection {
+    pub(crate) fn new(driver: MySqlConnection) -> Self {
+        Self { driver, last_sent: Moment::now(), is_reusable: true }
+    }
+
+    /// Sends statements in one round trip, and returns a reply for each.
+    ///
+    /// The request is sent again after a deadlock, so it must have at most one transaction.
+    pub(crate) async fn request(&mut self, sql: &str) -> Result<Vec<Reply>, Failure> {
+        self.is_reusable = false;
+        let result = loop {
+            self.last_sent = Moment::now();
+            let result = self.exchange(sql).await;
+            let Err(error) = &result else { break result };
+            match number(error) {
+                Some(DEADLOCK | RECORD_CHANGED) => {
+                    tracing::debug!(%error, "repeating a transaction");
+                    self.exchange("ROLLBACK").await?;
+                }
+                // Another client is stuck. This connection is fine, and may be the only one.
+                Some(LOCK_WAIT_TIMEOUT) => {
+                    self.exchange("ROLLBACK").await?;
+                    break result;
+                }
+                _ => return Ok(result?),
+            }
+        };
+        self.is_reusable = true;
+        Ok(result?)
+    }
+
+    /// Like [`Self::request`], but as a step of the login, which has a time limit of its own.
+    pub(crate) async fn login_request(&mut self, sql: &str) -> Result<Vec<Reply>, Failure> {
+        login_step(self.request(sql)).await?
+    }
+
+    async fn exchange(&mut self, sql: &str) -> Result<Vec<Reply>, sqlx::Error> {
+        let mut stream = sqlx::raw_sql(AssertSqlSafe(sql)).fetch_many(&mut self.driver);
+        let (mut replies, mut rows) = (Vec::new(), Vec::new());
+        while let Some(item) = stream.try_next().await? {
+            match item {
+                Either::Right(row) => rows.push(row),
+                Either::Left(end) => replies
+                    .push(Reply { rows: std::mem::take(&mut rows), matched: end.rows_affected() }),
+            }
+        }
+        Ok(replies)
+    }
+
+    /// Ends the session properly, so that the server does not log an aborted connection.
+    pub(crate) async fn close(self) {
+        let _closed_anyway = self.driver.close().await;
+    }
+}

@@ -1,0 +1,225 @@
+//! One round trip: a transaction with a batch's writes, and then the reads that show the result.
+
+use std::collections::BTreeSet;
+
+use foldhash::HashMap;
+use lock_core::store::{Claim, ClaimId, Moment};
+use lock_core::{Config, Token};
+use sqlx::Row as _;
+
+use crate::connection::{Reply, idle_timeout, transaction_timeout};
+use crate::failure::Failure;
+use crate::insert::{self, NewClaim};
+use crate::marker::ServerCheck;
+use crate::pool::PooledConnection;
+use crate::queue_head::QueueHead;
+use crate::queue_reads::QueueReads;
+use crate::row::{self, Row};
+use crate::sql::{BY_ID, BY_NAME, Hex, LIVE, NOW, after, id_in, list, text};
+use crate::{fast_path, stripes};
+
+/// The most names in a small batch, which is sent in the way that gives the shortest waits. A larger
+/// batch is sent in the way that costs the server least if its names are uncontended.
+const SMALL_BATCH: usize = 16;
+
+/// What to write and to read.
+#[derive(Default)]
+pub(crate) struct Request<'a> {
+    pub withdraw: Vec<&'a Claim>,
+    pub renew: Vec<ClaimId>,
+    pub delete_if_expired: Vec<ClaimId>,
+    /// The token is part of the key, since a claim that expires and joins again keeps its id.
+    pub grant: Vec<(ClaimId, Token)>,
+    pub add: Vec<NewClaim<'a>>,
+    pub read_claims: Vec<ClaimId>,
+    pub read_queues: QueueReads<'a>,
+}
+
+/// What a request has read.
+pub(crate) struct Snapshot<'a> {
+    pub sent: Moment,
+    /// The withdrawn claims, as they were just before the transaction.
+    pub withdrawn: HashMap<ClaimId, Row>,
+    pub claims: HashMap<ClaimId, Row>,
+    pub queues: HashMap<&'a str, QueueHead>,
+}
+
+/// Which replies tell what a transaction did, as indexes among the request's statements.
+#[derive(Default)]
+struct Transaction {
+    /// How many stripes it locks. The reply `drawn` matches fewer if some have been lost.
+    stripes: u64,
+    drawn: Option<usize>,
+    inserted: Option<usize>,
+}
+
+impl<'a> Request<'a> {
+    pub(crate) async fn send(
+        &self,
+        connection: &mut PooledConnection<'_>,
+        config: &Config,
+    ) -> Result<Snapshot<'a>, Failure> {
+        let (mut sql, server) = (Statements::default(), connection.server);
+        // All reads are outside the transaction, where a client that stops reading blocks nobody.
+        let withdrawn = (!self.withdraw.is_empty()).then(|| {
+            let these = id_in(self.withdraw.iter().map(|claim| &claim.id));
+            sql.push(format!("SELECT {} FROM {BY_ID} WHERE {these}", row::columns(NOW)))
+        });
+        let transaction = self.push_transaction(&mut sql, server, config);
+        // The client adds what is left of a lease to the time of sending. So the server counts it
+        // from the transaction's start, or else the time of the commit would be taken off twice.
+        let columns = row::columns(if transaction.is_some() { "@start" } else { NOW });
+        let claims = (!self.read_claims.is_empty()).then(|| {
+            if self.takes_fast_path() {
+                return sql.push(fast_path::read(server));
+            }
+            // The join gives no row at all if the server check is out of date.
+            let (these, is_current) = (id_in(&self.read_claims), server.is_current());
+            sql.push(format!(
+                "SELECT {columns} FROM fencelock_marker LEFT JOIN {BY_ID} ON {these} \
+                 WHERE {is_current}"
+            ))
+        });
+        let (scans, first_scan) = (self.read_queues.scans(), sql.0.len());
+        sql.0.extend(scans.iter().map(|scan| scan.statement(&columns, config)));
+
+        let (replies, sent) = connection.request(&sql.0.join(";")).await?;
+        let reply = |index: Option<usize>| replies.get(index?);
+        let Transaction { stripes, drawn, inserted } = transaction.unwrap_or_default();
+        if replies.len() != sql.0.len()
+            || reply(drawn).is_some_and(|reply| reply.matched < stripes)
+            || reply(claims).is_some_and(|reply| reply.rows.is_empty())
+        {
+            return Err(connection.discard_as_outdated());
+        }
+        let mut queues = HashMap::default();
+        for (scan, reply) in scans.iter().zip(replies.iter().skip(first_scan)) {
+            scan.parse(reply, &mut queues)?;
+        }
+        let claims = match (reply(inserted), reply(claims)) {
+            (Some(inserted), Some(read)) if self.takes_fast_path() => {
+                fast_path::parse(&self.add, inserted, read, config)?
+            }
+            (_, read) => parse_rows(read)?,
+        };
+        let by_id = |rows: Vec<Row>| rows.into_iter().map(|row| (row.id, row)).collect();
+        let withdrawn = by_id(parse_rows(reply(withdrawn))?);
+        Ok(Snapshot { sent, withdrawn, claims: by_id(claims), queues })
+    }
+
+    /// Adds the request's writes to `sql`, if it has any.
+    fn push_transaction(
+        &self,
+        sql: &mut Statements,
+        server: ServerCheck,
+        config: &Config,
+    ) -> Option<Transaction> {
+        let changes = self.changes(server, config);
+        if changes.is_empty() && self.add.is_empty() {
+            return None;
+        }
+        sql.push(format!("SET @start = {NOW}, wait_timeout = {}", transaction_timeout(config)));
+        sql.push("BEGIN".into());
+        // The stripes are locked first. So a transaction that waits for one has locked no claim,
+        // and cannot hold up a renewal.
+        let stripes = self.add.iter().map(|new| stripes::of(config.prefix(), &new.claim.name));
+        let (stripes, mut drawn): (BTreeSet<u32>, _) = (stripes.collect(), None);
+        for statement in stripes::draw_tokens(&stripes, self.add.len()) {
+            drawn = Some(sql.push(statement));
+        }
+        sql.0.extend(changes);
+        let insert = if self.takes_fast_path() { fast_path::insert } else { insert::statement };
+        let inserted = stripes.first().map(|&stripe| sql.push(insert(&self.add, stripe, config)));
+        sql.push("COMMIT".into());
+        sql.push(format!("SET wait_timeout = {}", idle_timeout(config)));
+        Some(Transaction { stripes: stripes.len() as u64, drawn, inserted })
+    }
+
+    /// Whether the request adds many claims on names that seem free, and reads no other claim.
+    fn takes_fast_path(&self) -> bool {
+        self.add.len() > SMALL_BATCH
+            && self.add.len() == self.read_claims.len()
+            && self.add.iter().all(NewClaim::expects_free_name)
+    }
+
+    /// The statements that change or delete existing claims.
+    fn changes(&self, server: ServerCheck, config: &Config) -> Vec<String> {
+        let mut sql = Vec::new();
+        // Only the form of DELETE for several tables takes an index hint.
+        let delete = format!("DELETE fencelock_claims FROM {BY_ID}");
+        if !self.withdraw.is_empty() {
+            let these = id_in(self.withdraw.iter().map(|claim| &claim.id));
+            sql.push(format!("{delete} WHERE {these}"));
+            let names: BTreeSet<&str> = self.withdraw.iter().map(|claim| &*claim.name).collect();
+            if names.len() <= SMALL_BATCH && server.epoch.check_pause(config).is_ok() {
+                sql.extend(grant_successors(&names, server, config));
+            }
+        }
+        if !self.delete_if_expired.is_empty() {
+            sql.push(format!("{delete} WHERE {} AND NOT {LIVE}", id_in(&self.delete_if_expired)));
+        }
+        if !self.renew.is_empty() {
+            // A renewal that waited for a row lock has an old time, and must not undo a later one.
+            let expiry = format!("GREATEST(expires_at, {})", after(config.lease()));
+            sql.push(format!(
+                "UPDATE {BY_ID} SET expires_at = {expiry} WHERE {} AND {LIVE} AND NOT revoked",
+                id_in(&self.renew)
+            ));
+        }
+        if !self.grant.is_empty() {
+            let json = list(self.grant.iter().map(|(id, token)| format!(r#"["{id}",{token}]"#)));
+            sql.push(grant(&format!("'[{json}]'")));
+        }
+        sql
+    }
+}
+
+/// Grants the claim that is now first in each of these queues, whatever its mode.
+///
+/// So a hand-off takes one commit. A waiter that is not granted here records its own grant when it
+/// is next checked, which takes a second commit.
+fn grant_successors(names: &BTreeSet<&str>, server: ServerCheck, config: &Config) -> [String; 2] {
+    let names = list(names.iter().map(|name| format!(r#""{}""#, Hex(name))));
+    let first_claim = format!(
+        "SELECT IF(granted_at IS NULL, CONCAT('[\"', HEX(id), '\",', token, ']'), NULL) \
+         FROM {BY_NAME} WHERE prefix = {} AND name = UNHEX(n.hex) \
+         ORDER BY prefix, name, token LIMIT 1",
+        text(config.prefix()),
+    );
+    // As a part of the UPDATE, this search would lock every row that it looks at.
+    let search = format!(
+        "SELECT GROUP_CONCAT(({first_claim})) INTO @successors \
+         FROM fencelock_marker, JSON_TABLE('[{names}]', '$[*]' COLUMNS ( \
+           hex VARCHAR(2048) CHARACTER SET latin1 PATH '$')) n WHERE {}",
+        server.is_current(),
+    );
+    [search, grant("CONCAT('[', CONVERT(@successors USING utf8mb4), ']')")]
+}
+
+/// Records grants. `json` is an SQL expression for an array of `[id, token]` pairs.
+fn grant(json: &str) -> String {
+    format!(
+        "UPDATE JSON_TABLE({json}, '$[*]' COLUMNS ( \
+           claim CHAR(32) CHARACTER SET latin1 PATH '$[0]', claim_token BIGINT PATH '$[1]')) g \
+         STRAIGHT_JOIN {BY_ID} ON id = UNHEX(g.claim) \
+         SET granted_at = {NOW} WHERE token = g.claim_token AND granted_at IS NULL"
+    )
+}
+
+/// The claims in a reply, without the row of NULLs that an outer join gives if it finds none.
+fn parse_rows(reply: Option<&Reply>) -> Result<Vec<Row>, sqlx::Error> {
+    let rows = reply.iter().flat_map(|reply| &reply.rows);
+    let claims = rows.filter(|row| !matches!(row.try_get_unchecked(0), Ok(None::<&[u8]>)));
+    claims.map(Row::parse).collect()
+}
+
+#[derive(Default)]
+struct Statements(Vec<String>);
+
+impl Statements {
+    /// Adds a statement, and returns the index that its reply will have.
+    fn push(&mut self, statement: String) -> usize {
+        self.0.push(statement);
+        self.0.len() - 1
+    }
+}
