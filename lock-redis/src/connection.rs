@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use lock_core::store::{Moment, StoreError, Wake};
+use lock_core::store::{Moment, StoreError, Wake, restart_time_limit};
 use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
 use redis::{Cmd, Msg, Pipeline, PushInfo, PushKind, Value};
@@ -80,6 +80,8 @@ impl Connection {
         let unanswered = UnansweredRequest(&self.status);
         let replies = self.driver.clone().send_packed_commands(pipeline, 0, pipeline.len()).await;
         std::mem::forget(unanswered);
+        // A call can take several round trips, as when the server lacks a script or has restarted.
+        restart_time_limit();
 
         let mut status = self.status.lock();
         if status.health != Health::Broken {

@@ -3,10 +3,7 @@
 //! Everything but the lock key starts with `fencelock:`, so no lock's name can collide with it.
 
 use std::collections::BTreeMap;
-use std::io::Write;
 use std::sync::LazyLock;
-
-use redis::{RedisWrite, ToRedisArgs};
 
 /// A Cluster hash slot. Outside Cluster every key counts as being in slot 0.
 pub(crate) type Slot = u16;
@@ -21,9 +18,6 @@ pub(crate) struct Keys {
     cluster: bool,
 }
 
-/// A key in parts, which go into a command without being joined first.
-pub(crate) struct Key<'a>([&'a str; 4]);
-
 impl Keys {
     pub(crate) fn new(prefix: &str, cluster: bool) -> Self {
         let colon = if prefix.is_empty() { "" } else { ":" };
@@ -32,30 +26,30 @@ impl Keys {
         Self { locks, internal, cluster }
     }
 
-    pub(crate) fn lock<'a>(&'a self, name: &'a str) -> Key<'a> {
-        Key([&self.locks, "", "", name])
+    pub(crate) fn lock(&self, name: &str) -> String {
+        [self.locks.as_str(), name].concat()
     }
 
     /// `slot` is that of the name's lock key.
-    pub(crate) fn queue<'a>(&'a self, slot: Slot, name: &'a str) -> Key<'a> {
-        Key([&self.internal, self.tag(slot), "queue:", name])
+    pub(crate) fn queue(&self, slot: Slot, name: &str) -> String {
+        [&self.internal, self.tag(slot), "queue:", name].concat()
     }
 
-    pub(crate) fn stamp<'a>(&'a self, slot: Slot, name: &'a str) -> Key<'a> {
-        Key([&self.internal, self.tag(slot), "stamp:", name])
+    pub(crate) fn stamp(&self, slot: Slot, name: &str) -> String {
+        [&self.internal, self.tag(slot), "stamp:", name].concat()
     }
 
-    pub(crate) fn last_token(&self, slot: Slot) -> Key<'_> {
-        Key([&self.internal, self.tag(slot), "ticket", ""])
+    pub(crate) fn last_token(&self, slot: Slot) -> String {
+        [&self.internal, self.tag(slot), "ticket"].concat()
     }
 
     /// The key in which `lua/server_check.lua` records what it knows of the server.
-    pub(crate) fn marker(&self, slot: Slot) -> Key<'_> {
-        Key([&self.internal, self.tag(slot), "server", ""])
+    pub(crate) fn marker(&self, slot: Slot) -> String {
+        [&self.internal, self.tag(slot), "server"].concat()
     }
 
-    pub(crate) fn channel<'a>(&'a self, client: &'a str) -> Key<'a> {
-        Key([&self.internal, "", "wake:", client])
+    pub(crate) fn channel(&self, client: &str) -> String {
+        [self.internal.as_str(), "wake:", client].concat()
     }
 
     /// The name that a lock key stands for.
@@ -75,7 +69,7 @@ impl Keys {
     }
 
     pub(crate) fn slot(&self, name: &str) -> Slot {
-        if self.cluster { slot(&self.lock(name).0.concat()) } else { 0 }
+        if self.cluster { slot(&self.lock(name)) } else { 0 }
     }
 
     /// Groups items by the slot of their name, and keeps their order within each group.
@@ -124,16 +118,6 @@ fn hash(text: &str) -> Slot {
     crc16::State::<crc16::XMODEM>::calculate(text.as_bytes()) % SLOTS
 }
 
-impl ToRedisArgs for Key<'_> {
-    fn write_redis_args<W: ?Sized + RedisWrite>(&self, out: &mut W) {
-        let mut argument = out.writer_for_next_arg();
-        for part in self.0 {
-            // It writes to memory, which cannot fail.
-            let _ = argument.write_all(part.as_bytes());
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -144,7 +128,7 @@ mod tests {
     #[test]
     fn every_slot_has_a_tag() {
         let keys = Keys::new("", true);
-        assert!((0..SLOTS).all(|wanted| slot(&keys.last_token(wanted).0.concat()) == wanted));
+        assert!((0..SLOTS).all(|wanted| slot(&keys.last_token(wanted)) == wanted));
     }
 
     proptest! {
@@ -156,8 +140,8 @@ mod tests {
         #[test]
         fn a_queue_shares_the_slot_of_its_lock(prefix in "[a-c]{0,2}", name in "[{}a:é]{1,8}") {
             let keys = Keys::new(&prefix, true);
-            let queue = keys.queue(keys.slot(&name), &name).0.concat();
-            let lock = keys.lock(&name).0.concat();
+            let queue = keys.queue(keys.slot(&name), &name);
+            let lock = keys.lock(&name);
             prop_assert_eq!(DriverSlot::for_key(queue), DriverSlot::for_key(lock));
         }
     }

@@ -25,9 +25,7 @@ pub(crate) struct Node {
 
 impl Node {
     pub(crate) fn new(address: Address, settings: Arc<Settings>, role: Role) -> Self {
-        // A renewal that is stuck in a login is sent again after `request_timeout`. By then that
-        // login must be too old to join.
-        let login = SharedAttempt::new(settings.config.request_timeout() / 2);
+        let login = SharedAttempt::new(&settings.config);
         let (last_check, connection, last_login_failed) = Default::default();
         Self { address, last_check, settings, role, connection, login, last_login_failed }
     }

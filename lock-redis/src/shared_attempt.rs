@@ -2,16 +2,18 @@
 
 use std::time::Duration;
 
+use lock_core::Config;
 use lock_core::store::{Moment, StoreError, login_step};
 use parking_lot::Mutex;
 use tokio::sync::watch;
+use tokio::time::sleep_until;
 
 use crate::error::no_answer;
 
 /// An attempt that one call makes while the others wait for its outcome.
 ///
-/// The attempt may hang. So once it has run for `max_age`, the next call to arrive makes another
-/// beside it, and all the calls take the outcome of whichever ends first.
+/// The attempt may hang, or be dropped with its call. So once it is `max_age` old, a waiting call
+/// makes another beside it, and all the calls take the outcome of whichever ends first.
 pub(crate) struct SharedAttempt<T> {
     max_age: Duration,
     /// When the latest attempt started, unless there has been an outcome since.
@@ -20,7 +22,8 @@ pub(crate) struct SharedAttempt<T> {
 }
 
 impl<T: Clone> SharedAttempt<T> {
-    pub(crate) fn new(max_age: Duration) -> Self {
+    pub(crate) fn new(config: &Config) -> Self {
+        let max_age = config.request_timeout();
         Self { max_age, started: Mutex::new(None), outcome: watch::Sender::new(Err(no_answer())) }
     }
 
@@ -29,12 +32,18 @@ impl<T: Clone> SharedAttempt<T> {
         &self,
         attempt: impl Future<Output = Result<T, StoreError>>,
     ) -> Result<T, StoreError> {
-        let (mut outcomes, must_attempt) = (self.outcome.subscribe(), self.try_start());
+        let mut outcomes = self.outcome.subscribe();
+        let attempt_when_due = async {
+            while let Err(due) = self.try_start() {
+                sleep_until(due.instant()).await;
+            }
+            attempt.await
+        };
         login_step(async {
             tokio::select! {
                 biased;
                 _ = outcomes.changed() => {}
-                outcome = attempt, if must_attempt => {
+                outcome = attempt_when_due => {
                     *self.started.lock() = None;
                     let _ = self.outcome.send_replace(outcome);
                 }
@@ -44,12 +53,13 @@ impl<T: Clone> SharedAttempt<T> {
         self.outcome.borrow().clone()
     }
 
-    fn try_start(&self) -> bool {
+    /// Notes that an attempt starts now, or else says when the next one may.
+    fn try_start(&self) -> Result<(), Moment> {
         let (mut started, now) = (self.started.lock(), Moment::now());
-        let is_due = started.is_none_or(|started| now >= started + self.max_age);
-        if is_due {
-            *started = Some(now);
+        if let Some(due) = started.map(|started| started + self.max_age).filter(|due| now < *due) {
+            return Err(due);
         }
-        is_due
+        *started = Some(now);
+        Ok(())
     }
 }

@@ -63,7 +63,7 @@ impl Topology {
             server_role: Role::Server(wakes),
             nodes: Nodes::new(settings.clone()),
             map: Mutex::new(map.map(Arc::new)),
-            search: SharedAttempt::new(settings.config.request_timeout() / 2),
+            search: SharedAttempt::new(&settings.config),
             sentinel_count: AtomicUsize::new(0),
             settings,
         }

@@ -95,3 +95,16 @@ async fn login_that_hangs_does_not_hold_up_the_next_renewal() {
     proxy.point_at(server.port());
     outlives_its_lease(&guard).await;
 }
+
+#[tokio::test]
+async fn call_outlives_another_whose_login_it_was_waiting_for() {
+    let proxy = Proxy::start(SINGLE.get().await.server.port()).await;
+    let store = store(&through(&proxy), "prefix=dropped");
+    proxy.hang();
+    let dropped = async {
+        tokio::time::timeout(LEASE / 20, store.connect()).await.unwrap_err();
+        proxy.heal();
+    };
+    let ((), inspected) = tokio::join!(biased; dropped, store.inspect("a"));
+    inspected.unwrap();
+}
