@@ -112,6 +112,7 @@ impl NodeClient {
             Write::CheckExists(path) => writer.add_check_version(path, -1),
         });
         let sent = Moment::now();
+        let heartbeat = self.lease.lock().provable(sent);
         let reply = added.map(|()| writer.commit());
         async move {
             match reply.map_err(request_error)?.await {
@@ -134,7 +135,7 @@ impl NodeClient {
                 Err(error) => return Err(request_error(error.into())),
             }
             // Even a transaction that failed has been through the leader and a quorum.
-            self.lease.lock().committed(sent);
+            self.lease.lock().prove(heartbeat);
             self.lease.lock().answered(sent, Moment::now());
             Ok(steps)
         }
