@@ -215,17 +215,15 @@ impl PartitionState {
         let is_loaded = self.ops_in_flight + queued >= UNDER_LOAD;
         let largest = limits.batch_size.clamp(4, MAX_BATCH);
         // Under load two batches are in flight, so the server runs one while the client handles
-        // the other's replies. More would only be smaller, unless there is a backlog to fill them.
+        // the other's replies. More batches would only be smaller, unless a backlog fills them.
         let wants_two = self.ops_in_flight >= UNDER_LOAD && queued < largest;
         let most_in_flight =
             limits.batches_in_flight.clamp(1, if wants_two { 2 } else { usize::MAX });
         if queued == 0 || self.batches_in_flight >= most_in_flight {
             return None;
         }
-        // The last name may need room for an operation and a check.
-        let size = (self.ops_in_flight + queued).div_ceil(2).max(UNDER_LOAD).min(largest - 1);
 
-        let room = queued.min(size);
+        let room = queued.min(largest);
         let (mut taken, mut claims) = (Vec::with_capacity(room), Vec::with_capacity(room));
         for has_release in [!self.releases_went_first, self.releases_went_first] {
             if taken.is_empty() {
@@ -234,7 +232,8 @@ impl PartitionState {
                 // A store can take a batch of releases while new claims wait for each other.
                 break;
             }
-            while claims.len() < size
+            // The last name may need room for an operation and a check.
+            while claims.len() + 2 <= largest
                 && let Some(key) = self.queue(has_release).pop_front()
             {
                 // A name that has moved to another queue leaves a stale entry in this one.

@@ -9,7 +9,7 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::sync::mpsc::UnboundedReceiver;
-use tokio::task::{coop, yield_now};
+use tokio::task::coop;
 use tokio::time::{sleep, timeout};
 
 use super::answers::Answers;
@@ -145,13 +145,12 @@ impl Driver {
                         Some(message) => self.keeper.receive(message),
                         None => (has_callers, _) = (false, self.keeper.close()),
                     }
-                    // Callers that are about to send a message get into the same batch.
-                    yield_now().await;
                 }
             }
             // Other clients share the thread, even if this one's store answers at once.
             coop::consume_budget().await;
             self.keeper.tick(Moment::now());
+            // The messages that have arrived meanwhile go into the same batch.
             for _ in 0..MAX_BATCH * MAX_IN_FLIGHT {
                 let Ok(message) = self.inbox.try_recv() else { break };
                 self.keeper.receive(message);

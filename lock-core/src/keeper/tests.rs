@@ -124,14 +124,14 @@ fn one_hint_finds_a_thousand_granted_readers_in_a_few_batches() {
 }
 
 #[test]
-fn a_few_claims_share_a_batch_and_many_are_split_in_two() {
-    for (names, sizes) in [(30, &[30][..]), (300, &[150, 150]), (3000, &[511; 4])] {
-        let mut keeper = keeper();
-        (0..names).for_each(|id| drop(claim(&mut keeper, &id.to_string(), id)));
-        let sent: Vec<_> = std::iter::from_fn(|| Some(keeper.next_batch()?.ops.len())).collect();
+fn under_load_two_batches_are_in_flight_unless_a_backlog_fills_more() {
+    for (names, sizes) in [(5, &[5; 4][..]), (100, &[100; 2]), (3000, &[511; 4])] {
+        let (mut keeper, mut sent) = (keeper(), Vec::new());
+        for first in (0..6).map(|round| round * names) {
+            (first..first + names).for_each(|id| drop(claim(&mut keeper, &id.to_string(), id)));
+            sent.extend(std::iter::from_fn(|| Some(keeper.next_batch()?.ops.len())));
+        }
         assert_eq!(sent, sizes);
-        drop(claim(&mut keeper, "late", names));
-        assert_eq!(keeper.next_batch().is_some(), sizes.len() == 1);
     }
 }
 
