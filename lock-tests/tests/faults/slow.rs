@@ -31,9 +31,7 @@ pub async fn slow_link_connects_and_takes_and_keeps_a_lock(setup: &dyn Setup) {
 pub async fn load_of_held_locks_is_kept_over_a_slow_link(setup: &dyn Setup) {
     const LOCKS: usize = 10_000;
     let stage = Stage::new(setup, DEFAULT_LEASE).await;
-    // A ZooKeeper client can count on less of its lease, and needs more round trips to renew.
-    let is_zookeeper = stage.direct.config().scheme() == "zookeeper";
-    stage.proxy.delay(if is_zookeeper { Duration::from_millis(50) } else { FAR });
+    stage.proxy.delay(FAR);
     let client = stage.proxied("far").await;
 
     let take = |number| tokio::spawn(client.lock(format!("row-{number}")).into_future());
@@ -53,7 +51,7 @@ pub async fn load_of_held_locks_is_kept_over_a_slow_link(setup: &dyn Setup) {
 fn documented_connections(scheme: &str) -> usize {
     match scheme {
         "redis" => 1,
-        "mysql" => 16,
+        "mysql" => 17,
         "zookeeper" => 1,
         _ => panic!("no figure for {scheme}"),
     }
