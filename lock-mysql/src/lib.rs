@@ -1,4 +1,4 @@
-//! The MySQL and MariaDB backend of fencelock, and [`fence`] for writes to such a database.
+//! The MySQL and MariaDB backend of fencelock, and [`fence()`] for writes to such a database.
 //!
 //! A claim is a row, and a name's queue is its rows in the order of their tokens. Three rules make
 //! that safe, although no transaction ever waits for its client:
@@ -35,6 +35,6 @@ mod stripes;
 mod sweep;
 
 pub use fence::{FenceError, create_fence_table, fence};
-/// The driver, in the version whose transactions [`fence`] takes.
+/// The driver, in the version whose transactions [`fence()`] takes.
 pub use sqlx;
 pub use store::MySqlStore;

@@ -4,22 +4,24 @@
 //!
 //! - If another call with the same [`Purpose`] is in progress, the client is busy, and the call
 //!   opens a connection at once. lock-core limits the number of such calls.
-//! - If not, it first waits briefly for a connection that is in use. So a client with one claim
-//!   polls, renews and sweeps on a single connection.
+//! - If not, it waits for a connection that is in use. So a client with one claim polls, renews and
+//!   sweeps on a single connection, however slow the server is. A renewal that has waited too long
+//!   is sent again by lock-core, and that second call opens a connection.
 //! - If the server refuses a new connection, the call waits for one that the client has already.
 //!
 //! sqlx's own pool would not do: it pings twice for each use, cannot serve renewals first, and
 //! takes back a connection whose call was dropped.
 
 use std::collections::BTreeMap;
+use std::pin::pin;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use lock_core::Config;
 use lock_core::store::{Moment, StoreError, login_step, restart_time_limit};
 use sqlx::mysql::MySqlConnectOptions;
 use tokio::sync::Notify;
-use tokio::time::timeout;
 
 use crate::connection::{Connection, Reply, idle_timeout};
 use crate::failure::Failure;
@@ -38,6 +40,7 @@ pub(crate) enum Purpose {
     Renewal,
     Batch,
     Query,
+    Sweep,
 }
 
 pub(crate) struct Pool {
@@ -99,26 +102,13 @@ impl Pool {
     pub(crate) async fn get(&self, purpose: Purpose) -> Result<PooledConnection<'_>, Failure> {
         let began = Moment::now();
         let (call, is_busy) = Call::begin(self, purpose, began);
-        let mut found = call.wait_while(&[]).await;
-        if !is_busy {
-            // A renewal cannot afford to wait for a login that may hang.
-            if found.is_none() && purpose != Purpose::Renewal {
-                found = login_step(call.wait_while(&[Phase::LoggingIn])).await?;
-            }
-            if found.is_none() {
-                let wait = call.wait_while(&[Phase::LoggingIn, Phase::Connected]);
-                let briefly = timeout(self.config.request_timeout() / 2, wait);
-                found = login_step(briefly).await?.unwrap_or(None);
-            }
-        }
-        let (connection, server) = match found {
+        let worth_waiting_for: &[Phase] =
+            if is_busy { &[] } else { &[Phase::LoggingIn, Phase::Connected] };
+        let (connection, server) = match call.wait_while(worth_waiting_for).await {
             Some(found) => found,
             None => match call.log_in(began).await {
                 Ok(opened) => opened,
-                Err(error) => {
-                    let shared = login_step(call.wait_while(&[Phase::Connected])).await;
-                    shared.unwrap_or(None).ok_or(error)?
-                }
+                Err(error) => call.wait_while(&[Phase::Connected]).await.ok_or(error)?,
             },
         };
         Ok(PooledConnection { call, connection: Some(connection), server })
@@ -142,7 +132,11 @@ impl Pool {
 
     /// Sends one request, and returns its last reply if the server is still the primary.
     pub(crate) async fn query(&self, sql: &str) -> Result<Reply, Failure> {
-        let mut pooled = self.get(Purpose::Query).await?;
+        self.query_for(Purpose::Query, sql).await
+    }
+
+    pub(crate) async fn query_for(&self, purpose: Purpose, sql: &str) -> Result<Reply, Failure> {
+        let mut pooled = self.get(purpose).await?;
         let is_current = pooled.server.is_current();
         let sql = format!("SELECT 1 FROM fencelock_marker WHERE {is_current}; {sql}");
         let (mut replies, _) = pooled.request(&sql).await?;
@@ -223,8 +217,17 @@ impl<'a> Call<'a> {
     }
 
     /// Waits for its turn at an idle connection. It gives up once none is idle and no call is in
-    /// one of `phases`.
+    /// one of `phases`, or after as long as a login step may take.
     async fn wait_while(&self, phases: &[Phase]) -> Option<(Connection, ServerCheck)> {
+        let mut wait = pin!(self.next_idle(phases));
+        match wait.as_mut().now_or_never() {
+            Some(found) => found,
+            // The wait must not use up the time limit of the request that follows.
+            None => login_step(wait).await.unwrap_or(None),
+        }
+    }
+
+    async fn next_idle(&self, phases: &[Phase]) -> Option<(Connection, ServerCheck)> {
         loop {
             let changed = self.pool.changed.notified();
             {

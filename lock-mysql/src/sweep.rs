@@ -3,7 +3,7 @@
 use sqlx::Row as _;
 
 use crate::failure::Failure;
-use crate::pool::Pool;
+use crate::pool::{Pool, Purpose};
 use crate::sql::{LIVE, list, text};
 
 /// The most rows that one statement deletes, so that it holds its locks briefly.
@@ -20,12 +20,12 @@ async fn sweep_table(pool: &Pool, table: &str, key: &str) -> Result<(), Failure>
     let search = format!("SELECT {key} FROM {table} WHERE {expired} LIMIT {CHUNK}");
     let delete = format!("DELETE {table} FROM {table} FORCE INDEX (PRIMARY) WHERE {expired}");
     loop {
-        let rows = pool.query(&search).await?.rows;
+        let rows = pool.query_for(Purpose::Sweep, &search).await?.rows;
         if rows.is_empty() {
             return Ok(());
         }
         let keys = rows.iter().map(|row| row.try_get_unchecked::<&[u8], _>(0).map(text));
         let keys = list(keys.collect::<Result<Vec<_>, _>>()?);
-        pool.query(&format!("{delete} AND {key} IN ({keys})")).await?;
+        pool.query_for(Purpose::Sweep, &format!("{delete} AND {key} IN ({keys})")).await?;
     }
 }

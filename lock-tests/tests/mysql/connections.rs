@@ -14,6 +14,8 @@ use crate::client::{Client, Database, STEADY, claim, is_held};
 
 on_both!(
     a_lone_waiter_and_holder_needs_one_connection,
+    a_slow_request_makes_no_other_call_open_a_connection,
+    a_stuck_batch_costs_no_holder_its_lock,
     connect_keeps_a_good_connection_and_replaces_a_closed_one,
     a_renewal_reconnects_when_the_server_has_closed_its_connection,
     an_idle_connection_outlasts_a_lease,
@@ -54,6 +56,29 @@ async fn a_lone_waiter_and_holder_needs_one_connection(db: Database) {
     guard.unwrap().release().await.unwrap();
     locks.close().await.unwrap();
     assert_eq!(proxy.accepted(), 1);
+}
+
+async fn a_slow_request_makes_no_other_call_open_a_connection(db: Database) {
+    let (proxy, client) = counted_client(&db, STEADY).await;
+    let held = [client.hold("held").await.0];
+    db.sql("CREATE TRIGGER slow AFTER INSERT ON fencelock_claims FOR EACH ROW DO SLEEP(1.5)").await;
+    let join = [Op::Join(claim("n"))];
+    let (joined, renewed, ready, swept) = tokio::join!(
+        biased;
+        client.apply(&join), client.renew(&held), client.connect(), client.sweep()
+    );
+    assert!(joined.iter().chain(&renewed).all(is_held), "{joined:?}, {renewed:?}");
+    assert_eq!((ready, swept, proxy.accepted()), (Ok(()), Ok(()), 1));
+}
+
+async fn a_stuck_batch_costs_no_holder_its_lock(db: Database) {
+    let locks = db.client("lease=2s&safety=relaxed").await.into_locks();
+    let guard = locks.lock("held").await.unwrap();
+    let mut frozen = db.admin().await;
+    run(&mut frozen, "BEGIN; SELECT * FROM fencelock_stripes FOR UPDATE").await;
+    // The try keeps the client's only connection for 2 s, which is longer than the holder can wait.
+    assert!(locks.try_lock("n").await.is_err());
+    assert!(guard.is_held());
 }
 
 async fn connect_keeps_a_good_connection_and_replaces_a_closed_one(db: Database) {
@@ -152,7 +177,7 @@ async fn full_server(flavor: Flavor) {
     let end = Instant::now() + Duration::from_secs(3);
     let work = async |task: u32| {
         while Instant::now() < end {
-            connected.lock(&task.to_string()).await?.release().await?;
+            connected.lock(task.to_string()).await?.release().await?;
             connected.inspect("held").await?;
         }
         Ok::<_, lock_core::Error>(())
