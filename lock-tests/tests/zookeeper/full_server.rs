@@ -50,7 +50,9 @@ async fn a_server_without_a_quorum_is_unavailable() {
     for settings in ["", NETTY] {
         let server = zookeeper::without_quorum(settings).await;
         let url = format!("zk://127.0.0.1:{}", server.port());
-        let answered = || async { Some(why_not(&url).await) };
+        // A server that is still starting accepts connections, and answers nothing.
+        let is_answer = |error: &StoreError| !error.to_string().contains("did not answer");
+        let answered = || async { Some(why_not(&url).await).filter(is_answer) };
         let error = server.eventually("it refuses a session", answered).await;
         let is_down = matches!(&error, StoreError::Unavailable(why) if why.contains("no quorum"));
         assert!(is_down, "{error:?}");
