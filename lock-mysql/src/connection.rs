@@ -32,13 +32,13 @@ pub(crate) fn session_settings(config: &Config) -> String {
         "SET SESSION sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', autocommit = 1, \
            character_set_connection = utf8mb4, group_concat_max_len = 65536, \
            completion_type = 0, sql_safe_updates = 0, sql_big_selects = 1, sql_select_limit = {}, \
-           wait_timeout = {}, net_write_timeout = {}, \
+           wait_timeout = {idle}, @idle_timeout = {idle}, net_write_timeout = {}, \
            innodb_lock_wait_timeout = 2, lock_wait_timeout = 2 \
            /*M! , optimizer_switch = 'subquery_cache=off', in_predicate_conversion_threshold = 0 */; \
          SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED",
         u64::MAX,
-        idle_timeout(config),
         transaction_timeout(config),
+        idle = idle_timeout(config),
     )
 }
 
@@ -86,7 +86,7 @@ impl Connection {
                 }
                 // Another client is stuck. This connection is fine, and may be the only one.
                 Some(LOCK_WAIT_TIMEOUT) => {
-                    self.exchange("ROLLBACK").await?;
+                    self.exchange("ROLLBACK; SET wait_timeout = @idle_timeout").await?;
                     break result;
                 }
                 _ => return Ok(result?),

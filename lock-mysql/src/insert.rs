@@ -21,13 +21,6 @@ pub(crate) struct NewClaim<'a> {
     is_conditional: bool,
 }
 
-impl NewClaim<'_> {
-    /// Whether it is granted if its queue is empty, which the client expects.
-    pub(crate) fn expects_free_name(&self) -> bool {
-        self.is_granted && self.last_seen.is_none()
-    }
-}
-
 /// Decides which of one name's joins and tries the next request adds.
 ///
 /// Those that it leaves out are decided again, on a read of the queue that shows the added ones.
@@ -63,8 +56,12 @@ pub(crate) fn plan<'a>(ops: &[&'a Op], head: Option<&QueueHead>) -> Vec<NewClaim
 }
 
 /// The statement that adds `claims` in order, with the tokens that were just drawn from `stripe`.
+///
+/// Each claim becomes a row of the table `n`. A claim whose id is stored already is skipped, so
+/// that a join can be repeated.
 pub(crate) fn statement(claims: &[NewClaim<'_>], stripe: u32, config: &Config) -> String {
-    let queue = queue_of_new_claim(config);
+    let (prefix, label) = (text(config.prefix()), text(config.label()));
+    let queue = format!("FROM {BY_NAME} WHERE prefix = {prefix} AND name = UNHEX(n.hex)");
     let nobody_joined = format!("(SELECT 1 {queue} AND token > n.last_seen LIMIT 1) IS NULL");
     let mut conditions = format!("s.stripe = {stripe}");
     if claims.iter().any(|new| new.is_conditional) {
@@ -76,47 +73,21 @@ pub(crate) fn statement(claims: &[NewClaim<'_>], stripe: u32, config: &Config) -
         conditions += &format!(" AND (n.mode <= 0 OR n.mode = IFNULL({their_size}, n.mode))");
     }
     let json = list(claims.iter().map(|new| {
-        let last_seen = new.last_seen.map_or(0, i64::from);
+        let (Claim { name, id, mode }, last_seen) = (new.claim, new.last_seen.map_or(0, i64::from));
+        let (name, mode) = (Hex(&**name), row::slots(*mode));
         let (granted, conditional) = (u8::from(new.is_granted), u8::from(new.is_conditional));
-        format!("[{},{last_seen},{granted},{conditional}]", json_fields(new.claim))
+        format!(r#"["{id}","{name}",{mode},{last_seen},{granted},{conditional}]"#)
     }));
-    let columns =
-        ", last_seen BIGINT PATH '$[3]', granted INT PATH '$[4]', conditional INT PATH '$[5]'";
-    let granted_at = format!("IF(n.granted AND {nobody_joined}, {NOW}, NULL)");
-    let insert = insert_from_json(&json, columns, claims.len(), &granted_at, config);
-    format!("{insert} WHERE {conditions}")
-}
-
-/// An `INSERT` of `count` claims, up to its `WHERE`, which must pick one stripe `s`.
-///
-/// `json` has an array for each claim, which starts with [`json_fields`] and becomes a row of the
-/// table `n`. A claim whose id is stored already is skipped, so that a join can be repeated.
-pub(crate) fn insert_from_json(
-    json: &str,
-    more_columns: &str,
-    count: usize,
-    granted_at: &str,
-    config: &Config,
-) -> String {
-    let (prefix, label, expiry) =
-        (text(config.prefix()), text(config.label()), after(config.lease()));
+    let (count, expiry) = (claims.len(), after(config.lease()));
     format!(
         "INSERT IGNORE INTO fencelock_claims \
            (prefix, name, token, id, label, slots, granted_at, expires_at) \
          SELECT {prefix}, UNHEX(n.hex), s.token - {count} + n.place, UNHEX(n.claim), \
-           _utf8mb4 {label}, n.mode, {granted_at}, {expiry} \
+           _utf8mb4 {label}, n.mode, IF(n.granted AND {nobody_joined}, {NOW}, NULL), {expiry} \
          FROM fencelock_stripes s, JSON_TABLE('[{json}]', '$[*]' COLUMNS ( \
            place FOR ORDINALITY, claim CHAR(32) CHARACTER SET latin1 PATH '$[0]', \
-           hex VARCHAR(2048) CHARACTER SET latin1 PATH '$[1]', mode BIGINT PATH '$[2]' \
-           {more_columns})) n"
+           hex VARCHAR(2048) CHARACTER SET latin1 PATH '$[1]', mode BIGINT PATH '$[2]', \
+           last_seen BIGINT PATH '$[3]', granted INT PATH '$[4]', conditional INT PATH '$[5]')) n \
+         WHERE {conditions}"
     )
-}
-
-pub(crate) fn json_fields(Claim { name, id, mode }: &Claim) -> String {
-    format!(r#""{id}","{}",{}"#, Hex(&**name), row::slots(*mode))
-}
-
-/// The `FROM` and `WHERE` of a subquery on the queue that a row of `n` joins.
-pub(crate) fn queue_of_new_claim(config: &Config) -> String {
-    format!("FROM {BY_NAME} WHERE prefix = {} AND name = UNHEX(n.hex)", text(config.prefix()))
 }

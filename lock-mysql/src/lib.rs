@@ -16,7 +16,6 @@ mod batch;
 mod connection;
 mod diagnose;
 mod failure;
-mod fast_path;
 mod fence;
 mod insert;
 mod inspect;

@@ -7,7 +7,7 @@ use lock_core::store::{Claim, ClaimId, Moment};
 use lock_core::{Config, Token};
 use sqlx::Row as _;
 
-use crate::connection::{Reply, idle_timeout, transaction_timeout};
+use crate::connection::{Reply, transaction_timeout};
 use crate::failure::Failure;
 use crate::insert::{self, NewClaim};
 use crate::marker::ServerCheck;
@@ -16,10 +16,10 @@ use crate::queue_head::QueueHead;
 use crate::queue_reads::QueueReads;
 use crate::row::{self, Row};
 use crate::sql::{BY_ID, BY_NAME, Hex, LIVE, NOW, after, id_in, list, text};
-use crate::{fast_path, stripes};
+use crate::stripes;
 
-/// The most names in a small batch, which is sent in the way that gives the shortest waits. A larger
-/// batch is sent in the way that costs the server least if its names are uncontended.
+/// The most withdrawn names for which a transaction also grants the successors. In a larger batch
+/// most names are uncontended, and the search would cost more than it saves.
 const SMALL_BATCH: usize = 16;
 
 /// What to write and to read.
@@ -50,7 +50,6 @@ struct Transaction {
     /// How many stripes it locks. The reply `drawn` matches fewer if some have been lost.
     stripes: u64,
     drawn: Option<usize>,
-    inserted: Option<usize>,
 }
 
 impl<'a> Request<'a> {
@@ -70,9 +69,6 @@ impl<'a> Request<'a> {
         // from the transaction's start, or else the time of the commit would be taken off twice.
         let columns = row::columns(if transaction.is_some() { "@start" } else { NOW });
         let claims = (!self.read_claims.is_empty()).then(|| {
-            if self.takes_fast_path() {
-                return sql.push(fast_path::read(server));
-            }
             // The join gives no row at all if the server check is out of date.
             let (these, is_current) = (id_in(&self.read_claims), server.is_current());
             sql.push(format!(
@@ -85,7 +81,7 @@ impl<'a> Request<'a> {
 
         let (replies, sent) = connection.request(&sql.0.join(";")).await?;
         let reply = |index: Option<usize>| replies.get(index?);
-        let Transaction { stripes, drawn, inserted } = transaction.unwrap_or_default();
+        let Transaction { stripes, drawn } = transaction.unwrap_or_default();
         if replies.len() != sql.0.len()
             || reply(drawn).is_some_and(|reply| reply.matched < stripes)
             || reply(claims).is_some_and(|reply| reply.rows.is_empty())
@@ -96,15 +92,9 @@ impl<'a> Request<'a> {
         for (scan, reply) in scans.iter().zip(replies.iter().skip(first_scan)) {
             scan.parse(reply, &mut queues)?;
         }
-        let claims = match (reply(inserted), reply(claims)) {
-            (Some(inserted), Some(read)) if self.takes_fast_path() => {
-                fast_path::parse(&self.add, inserted, read, config)?
-            }
-            (_, read) => parse_rows(read)?,
-        };
         let by_id = |rows: Vec<Row>| rows.into_iter().map(|row| (row.id, row)).collect();
         let withdrawn = by_id(parse_rows(reply(withdrawn))?);
-        Ok(Snapshot { sent, withdrawn, claims: by_id(claims), queues })
+        Ok(Snapshot { sent, withdrawn, claims: by_id(parse_rows(reply(claims))?), queues })
     }
 
     /// Adds the request's writes to `sql`, if it has any.
@@ -128,18 +118,10 @@ impl<'a> Request<'a> {
             drawn = Some(sql.push(statement));
         }
         sql.0.extend(changes);
-        let insert = if self.takes_fast_path() { fast_path::insert } else { insert::statement };
-        let inserted = stripes.first().map(|&stripe| sql.push(insert(&self.add, stripe, config)));
+        sql.0.extend(stripes.first().map(|&stripe| insert::statement(&self.add, stripe, config)));
         sql.push("COMMIT".into());
-        sql.push(format!("SET wait_timeout = {}", idle_timeout(config)));
-        Some(Transaction { stripes: stripes.len() as u64, drawn, inserted })
-    }
-
-    /// Whether the request adds many claims on names that seem free, and reads no other claim.
-    fn takes_fast_path(&self) -> bool {
-        self.add.len() > SMALL_BATCH
-            && self.add.len() == self.read_claims.len()
-            && self.add.iter().all(NewClaim::expects_free_name)
+        sql.push("SET wait_timeout = @idle_timeout".into());
+        Some(Transaction { stripes: stripes.len() as u64, drawn })
     }
 
     /// The statements that change or delete existing claims.

@@ -18,13 +18,13 @@ pub(crate) fn of(prefix: &str, name: &str) -> u32 {
 
 /// The statements that lock `stripes` and draw `count` tokens, higher than any stripe's last one.
 ///
-/// They leave each stripe, and `LAST_INSERT_ID()`, at the highest new token.
+/// They leave each stripe at the highest new token.
 /// The last statement matches one row per stripe.
 pub(crate) fn draw_tokens(stripes: &BTreeSet<u32>, count: usize) -> Vec<String> {
     let (table, these) = ("fencelock_stripes FORCE INDEX (PRIMARY)", list(stripes));
     let raise = |top: &str| {
         format!(
-            "UPDATE {table} SET token = LAST_INSERT_ID(GREATEST({top}, {NOW_MICROS}) + {count}) \
+            "UPDATE {table} SET token = GREATEST({top}, {NOW_MICROS}) + {count} \
              WHERE stripe IN ({these})"
         )
     };

@@ -27,5 +27,9 @@ async fn sweep_table(pool: &Pool, table: &str, key: &str) -> Result<(), Failure>
         let keys = rows.iter().map(|row| row.try_get_unchecked::<&[u8], _>(0).map(text));
         let keys = list(keys.collect::<Result<Vec<_>, _>>()?);
         pool.query_for(Purpose::Sweep, &format!("{delete} AND {key} IN ({keys})")).await?;
+        // Rows that have expired since the search can wait for the next sweep.
+        if rows.len() < CHUNK {
+            return Ok(());
+        }
     }
 }

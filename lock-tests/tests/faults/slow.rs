@@ -47,11 +47,11 @@ pub async fn load_of_held_locks_is_kept_over_a_slow_link(setup: &dyn Setup) {
     stage.until_nothing_is_stored().await;
 }
 
-/// The most connections that a client has to one server, by the store's page of the manual.
+/// The most connections that a client opens for queries and sweeps, by the store's page of the manual.
 fn documented_connections(scheme: &str) -> usize {
     match scheme {
         "redis" => 1,
-        "mysql" => 17,
+        "mysql" => 5,
         "zookeeper" => 1,
         _ => panic!("no figure for {scheme}"),
     }

@@ -15,6 +15,7 @@ on_both!(
     a_waiter_is_told_how_many_claims_must_leave,
     a_long_queue_hides_no_other_name_from_a_poll,
     a_large_batch_grants_its_free_names_and_queues_for_a_busy_one,
+    two_large_batches_of_tries_share_out_their_names,
     a_refused_try_writes_nothing,
 );
 
@@ -113,6 +114,19 @@ async fn a_large_batch_grants_its_free_names_and_queues_for_a_busy_one(db: Datab
     client.apply(&ops(Op::Withdraw, &[&[held], &claims[1..]].concat())).await;
     assert!(is_held(&client.ask(Op::Check(claims[0].clone())).await));
     assert_eq!(db.number(GRANTED).await, 1);
+}
+
+async fn two_large_batches_of_tries_share_out_their_names(db: Database) {
+    let (one, other) = (db.client(STEADY).await, db.client(STEADY).await);
+    for round in 0..20 {
+        let tries = |names: std::ops::Range<u32>| {
+            names.map(|n| Op::Try(claim(&format!("{round}-{n}")))).collect::<Vec<_>>()
+        };
+        let (first, second) = (tries(0..50), tries(49..99));
+        let (first, second) = tokio::join!(one.apply(&first), other.apply(&second));
+        assert_eq!(first.iter().chain(&second).filter(|state| is_held(state)).count(), 99);
+    }
+    assert_eq!(db.number(GRANTED).await, 20 * 99);
 }
 
 async fn a_refused_try_writes_nothing(db: Database) {
