@@ -57,7 +57,7 @@ impl ClaimHandle {
         Ok(match outcome.await.map_err(|_| keeper.no_reply())?? {
             Outcome::Granted(grant) => Outcome::Granted(Self { grant, withdrawal }),
             Outcome::Busy => Outcome::Busy,
-            Outcome::Missed => Outcome::Missed,
+            Outcome::ClaimAgain => Outcome::ClaimAgain,
         })
     }
 

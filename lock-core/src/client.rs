@@ -16,6 +16,7 @@ use crate::offset::with_token_offset;
 use crate::query::{Method, Queries};
 use crate::runtime::{Process, Runtime};
 use crate::store::{ClaimId, Moment, StoreError};
+use crate::time_limit::{LOGIN_TIMEOUT, REQUEST_TIMEOUT};
 use crate::weak_map::WeakMap;
 use crate::{Config, DistributedLock, Error, MemoryStore, Queue};
 
@@ -111,17 +112,13 @@ impl Client {
         self.until(Some(Moment::now() + span), pending::<()>()).await.map(drop)
     }
 
-    /// Makes a call that is no part of a batch, once. The inner result is the store's.
-    pub(crate) async fn query_once<A: Send + Sync + 'static, T: Send + 'static>(
-        &self,
-        name: Option<&str>,
-        arguments: A,
-        method: Method<A, T>,
-    ) -> Result<Result<T, StoreError>, Error> {
-        self.queries.call(self.keeper()?.runtime, name, arguments, method).await
+    /// Calls the backend's `connect` once. The inner result is the store's.
+    pub(crate) async fn connect(&self) -> Result<Result<(), StoreError>, Error> {
+        let runtime = self.keeper()?.runtime;
+        self.queries.call(runtime, None, LOGIN_TIMEOUT, (), |store, ()| store.connect()).await
     }
 
-    /// Makes such a call, and repeats it briefly if the store is unavailable.
+    /// Makes a call that is no part of a batch, and repeats it briefly if the store is unavailable.
     pub(crate) async fn query<A: Clone + Send + Sync + 'static, T: Send + 'static>(
         &self,
         name: Option<&str>,
@@ -130,7 +127,8 @@ impl Client {
     ) -> Result<T, Error> {
         let (give_up, mut failures) = (Moment::now() + BRIEF_RETRY, 0);
         loop {
-            match self.query_once(name, arguments.clone(), method).await? {
+            let (runtime, arguments) = (self.keeper()?.runtime, arguments.clone());
+            match self.queries.call(runtime, name, REQUEST_TIMEOUT, arguments, method).await? {
                 Err(StoreError::Unavailable(_) | StoreError::Overloaded(_))
                     if Moment::now() < give_up => {}
                 result => return result.map_err(|error| self.error(&error)),

@@ -93,6 +93,7 @@ impl Grant {
             return Loss::Forked;
         }
         let mut validity = self.lock();
+        // A revoked grant keeps its cause, but releasing it still brings its deadline forward.
         if let Some(first) = validity.loss.filter(|&first| first != Loss::Revoked) {
             return first;
         }

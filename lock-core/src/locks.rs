@@ -57,7 +57,7 @@ impl Locks {
         let (store, mut log) = (self.config().to_string(), OutageLog::default());
         let give_up = Moment::now() + self.config().lease();
         loop {
-            let Err(error) = self.connect().await? else { return Ok(()) };
+            let Err(error) = self.0.connect().await? else { return Ok(()) };
             let wait = match error {
                 StoreError::Paused(left) => left.max(back_off(0)),
                 StoreError::Overloaded(_) if Moment::now() < give_up => back_off(u32::MAX),
@@ -76,16 +76,12 @@ impl Locks {
     /// # Ok(()) });
     /// ```
     pub async fn health(&self) -> Result<Health, Error> {
-        match self.connect().await? {
+        match self.0.connect().await? {
             Ok(()) => Ok(Health::Up),
             Err(StoreError::Paused(left)) => Ok(Health::Paused(left)),
             Err(StoreError::Overloaded(_)) => Ok(Health::Overloaded),
             Err(error) => Err(self.0.error(&error)),
         }
-    }
-
-    async fn connect(&self) -> Result<Result<(), StoreError>, Error> {
-        self.0.query_once(None, (), |store, ()| store.connect()).await
     }
 
     /// Waits its turn for `name`: any text of 1 to 1,024 bytes, compared byte for byte.

@@ -164,7 +164,7 @@ impl Plan {
                         waited: self.timeout.unwrap_or_default(),
                     });
                 }
-                Outcome::Missed => {}
+                Outcome::ClaimAgain => {}
             }
         }
     }

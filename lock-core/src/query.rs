@@ -6,14 +6,14 @@
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use tokio::sync::{Semaphore, oneshot};
-use tokio::time::timeout;
+use tokio::sync::{Notify, Semaphore, oneshot};
 
 use crate::runtime::Runtime;
-use crate::store::{Partition, StoreError};
+use crate::store::{Moment, Partition, StoreError};
 use crate::time_limit::{REQUEST_TIMEOUT, no_answer, within};
 use crate::{DistributedLock, Error};
 
@@ -23,8 +23,15 @@ pub(crate) type Method<A, T> =
 
 pub(crate) struct Queries {
     store: Arc<dyn DistributedLock>,
-    /// These bound the calls in flight, and so a backend's connections.
-    slots: Mutex<HashMap<Partition, Arc<Semaphore>>>,
+    slots: Mutex<HashMap<Partition, Arc<Slots>>>,
+}
+
+/// Bounds the calls in flight on one partition, and so a backend's connections.
+struct Slots {
+    free: Semaphore,
+    /// Fires when a call has run out of time. The calls that wait for a slot then fail too, and
+    /// do not each wait for a timeout of their own.
+    timed_out: Notify,
 }
 
 impl Queries {
@@ -37,6 +44,7 @@ impl Queries {
         &self,
         runtime: Runtime,
         name: Option<&str>,
+        limit: Duration,
         arguments: A,
         method: Method<A, T>,
     ) -> Result<Result<T, StoreError>, Error> {
@@ -46,11 +54,16 @@ impl Queries {
             let slot = tokio::select! {
                 biased;
                 () = reply.closed() => return,
-                slot = timeout(REQUEST_TIMEOUT, slots.acquire()) => slot,
+                () = slots.timed_out.notified() => Err(no_answer(REQUEST_TIMEOUT)),
+                slot = slots.free.acquire() => Ok(slot),
             };
             let call = async {
-                let _slot = slot.map_err(|_| no_answer(REQUEST_TIMEOUT))?;
-                within(REQUEST_TIMEOUT, method(&*store, &arguments)).await?
+                let (_slot, started) = (slot?, Moment::now());
+                let result = within(limit, method(&*store, &arguments)).await.flatten();
+                if result.is_err() && Moment::now().since(started) >= limit {
+                    slots.timed_out.notify_waiters();
+                }
+                result
             };
             let result = AssertUnwindSafe(call).catch_unwind().await;
             let panicked = |panic: Box<_>| Error::panicked(store.config().to_string(), &*panic);
@@ -60,10 +73,11 @@ impl Queries {
     }
 
     /// A call that is not about one name counts towards the default partition.
-    fn slots_of(&self, name: Option<&str>) -> Arc<Semaphore> {
+    fn slots_of(&self, name: Option<&str>) -> Arc<Slots> {
         let partition = name.map(|name| self.store.partition(name)).unwrap_or_default();
         let size = || self.store.limits().queries_in_flight.clamp(1, Semaphore::MAX_PERMITS);
         let mut slots = self.slots.lock().unwrap_or_else(PoisonError::into_inner);
-        slots.entry(partition).or_insert_with(|| Arc::new(Semaphore::new(size()))).clone()
+        let new = || Slots { free: Semaphore::new(size()), timed_out: Notify::new() };
+        slots.entry(partition).or_insert_with(|| Arc::new(new())).clone()
     }
 }

@@ -14,7 +14,7 @@ use crate::error::StoreError;
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_millis(2500);
 
 /// How long one step of a login may take.
-const LOGIN_TIMEOUT: Duration = Duration::from_secs(5);
+pub(crate) const LOGIN_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// How many login steps the current call has started and finished.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]

@@ -1,7 +1,6 @@
 //! One connection, which carries all of a client's requests to a server and brings its wake-ups.
 //!
-//! Renewals use the connection that the claim was granted on, so a server that takes no further
-//! connection cannot cost a holder its lock.
+//! Renewals share it, so they go on working while the server accepts no new connection.
 
 use std::sync::Arc;
 
@@ -75,7 +74,7 @@ impl Connection {
         *self.status.lock()
     }
 
-    /// Makes one round trip, with a reply for each command. Nothing is ever sent twice.
+    /// Makes one round trip, with a reply for each command. It never retries.
     pub(crate) async fn send(&self, pipeline: &Pipeline) -> Result<Vec<Value>, StoreError> {
         let unanswered = UnansweredRequest(&self.status);
         let replies = self.driver.clone().send_packed_commands(pipeline, 0, pipeline.len()).await;

@@ -10,8 +10,12 @@
 //! | `client.rs`, `topology/` | finds the server that has each name, and runs a script there |
 //! | `node.rs`, `connection.rs`, `login.rs` | keeps one connection to each server, which also brings the wake-ups |
 //! | `server_check.rs`, `lua/server_check.lua` | finds out whether a server may have lost data |
-//! | `lua/batch_start.lua`, `lua/fast_path.lua`, `lua/batch.lua` | carries out the batch |
+//! | `lua/batch_start.lua`, `lua/fast_path.lua`, `lua/slow_path.lua` | carries out the batch |
 //! | `lua/rules.lua`, `lua/queue.lua` | says how a queue moves, and how it is stored |
+//!
+//! A waiter is woken like this. The release grants it and publishes its id (`lua/rules.lua`).
+//! `connection.rs` passes the id to `RedisStore::changed`, and lock-core sends an `Op::Check`, whose
+//! answer has the token. All of this runs on fencelock's I/O thread, and so do the driver's tasks.
 
 mod batch;
 mod client;

@@ -15,7 +15,7 @@ macro_rules! script {
 }
 
 pub(crate) static BATCH: Script =
-    script!("clock", "batch_start", "fast_path", "queue", "rules", "batch");
+    script!("clock", "batch_start", "fast_path", "queue", "rules", "slow_path");
 pub(crate) static INSPECT: Script = script!("clock", "queue", "inspect");
 pub(crate) static MIGRATION: Script = script!("clock", "queue", "migration");
 pub(crate) static REVOKE: Script = script!("clock", "queue", "rules", "revoke");

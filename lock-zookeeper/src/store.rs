@@ -44,6 +44,7 @@ impl DistributedLock for ZooKeeperStore {
     fn limits(&self) -> Limits {
         let mut limits = Limits::default();
         limits.renewals_in_flight = MAX_CLAIMS.div_ceil(limits.batch_size);
+        limits.queries_in_flight = 256;
         limits
     }
 

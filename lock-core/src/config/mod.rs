@@ -117,7 +117,8 @@ impl Config {
 
     /// How long a renewal may take before it is dropped and sent again. Other calls get 2.5 s.
     ///
-    /// A quarter of the lease leaves time for two more tries.
+    /// A quarter of the lease leaves time for two more tries. Backends also use it for their own
+    /// requests that a renewal may have to wait for, such as a search for the primary.
     pub fn request_timeout(&self) -> Duration {
         (self.lease() / 4).clamp(Duration::from_millis(250), Duration::from_millis(2500))
     }

@@ -10,8 +10,10 @@ use crate::store::{ClaimId, Moment};
 /// What to do at some moment.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Alarm {
-    /// End the claim's wait, or its hold.
-    Deadline(ClaimId),
+    /// End the wait of the claim's caller.
+    WaitTimeout(ClaimId),
+    /// Withdraw the holder, which has reached its `max_hold` or was revoked.
+    HoldEnd(ClaimId),
     /// Check this claim, which is the client's first waiter on its name.
     Recheck(ClaimId),
     /// Send the name's failed operations again.

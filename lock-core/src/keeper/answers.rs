@@ -14,7 +14,7 @@ use super::requests::{Batch, RenewalCall};
 use super::state::Keeper;
 use super::timing::{self, BRIEF_RETRY, back_off, holder_deadline};
 use crate::grant::Grant;
-use crate::store::{ClaimId, Moment, Partition, State, StoreError};
+use crate::store::{ClaimId, MAX_BATCH, Moment, Partition, State, StoreError};
 use crate::{Error, Loss, Mode, Token, telemetry};
 
 /// How a call to `apply` or `renew` ended.
@@ -36,7 +36,7 @@ impl Keeper {
         for (op, result) in ops.iter().zip(answers.results) {
             let (claim, kind) = (op.claim(), Kind::of(op));
             match result {
-                Ok(state) => self.answered(claim.id, kind, sent, state),
+                Ok(state) => self.on_state(claim.id, kind, sent, state),
                 Err(error) => {
                     failures.entry(&claim.name).or_default().push((claim.id, kind, error))
                 }
@@ -55,7 +55,7 @@ impl Keeper {
     fn fail_backlog_if_hung(&mut self, partition: Partition, sent: Moment, error: &StoreError) {
         let last_answer = self.observations.get(&partition).and_then(|seen| seen.last_answer);
         if self.now.since(last_answer.map_or(sent, |last| last.max(sent))) >= BRIEF_RETRY {
-            self.batches.backlog(partition).into_iter().for_each(|id| self.failed(id, error));
+            self.batches.backlog(partition).into_iter().for_each(|id| self.on_error(id, error));
         }
     }
 
@@ -70,10 +70,10 @@ impl Keeper {
             self.batches
                 .pending_from(name, *kind)
                 .into_iter()
-                .for_each(|id| self.failed(id, error));
+                .for_each(|id| self.on_error(id, error));
         }
         for (id, _, error) in failed {
-            self.failed(*id, error);
+            self.on_error(*id, error);
             self.queue_next_op(*id);
         }
         self.alarms.set(Alarm::Retry(name.clone()), self.now + back_off(earlier_failures));
@@ -87,17 +87,17 @@ impl Keeper {
             let Some(renewal) = self.renewal_in(call, claim.id) else { continue };
             renewal.status = status;
             match result {
-                Ok(state) => self.answered(claim.id, Kind::Check, call.sent, state),
+                Ok(state) => self.on_state(claim.id, Kind::Check, call.sent, state),
                 Err(error) => {
                     telemetry::renewal_failed(&error);
-                    self.failed(claim.id, &error);
+                    self.on_error(claim.id, &error);
                 }
             }
         }
     }
 
-    /// The call is still logging in, perhaps into a black hole. So its claims go into another call
-    /// as well, and whichever answers first extends them.
+    /// The call is still logging in, perhaps to a server that will never answer. So its claims go
+    /// into another call as well, and whichever answers first extends them.
     pub(super) fn renewal_overdue(&mut self, call: &RenewalCall) {
         let status = self.schedule_renewal(call.sent, None);
         for claim in call.claims.iter() {
@@ -130,7 +130,7 @@ impl Keeper {
         answers: &'a Answers,
     ) -> Option<&'a StoreError> {
         let observations = self.observations.entry(partition).or_default();
-        let is_large = answers.results.len() >= self.store.limits().batch_size / 2;
+        let is_large = answers.results.len() >= self.store.limits().batch_size.min(MAX_BATCH) / 2;
         let outage = observations.log(&self.address, &answers.results);
         if outage.is_none() {
             observations.answered(self.now, answers.took, is_large);
@@ -140,11 +140,11 @@ impl Keeper {
 
     /// Takes the answer to an operation of this kind. An answer that is about an earlier phase
     /// of the claim is ignored.
-    fn answered(&mut self, id: ClaimId, kind: Kind, sent: Moment, state: State) {
+    fn on_state(&mut self, id: ClaimId, kind: Kind, sent: Moment, state: State) {
         let Some(record) = self.records.get(&id) else { return };
         match (&record.phase, kind) {
             (Phase::Joining(_), Kind::Join) | (Phase::Waiting { .. }, _) => {
-                self.answer_asker(id, sent, state);
+                self.on_state_before_grant(id, sent, state);
             }
             (Phase::Holding { grant, .. }, _) => {
                 match state {
@@ -173,9 +173,9 @@ impl Keeper {
     }
 
     /// Takes an answer about a claim that is joining or waiting.
-    fn answer_asker(&mut self, id: ClaimId, sent: Moment, state: State) {
+    fn on_state_before_grant(&mut self, id: ClaimId, sent: Moment, state: State) {
         let Some(record) = self.records.get_mut(&id) else { return };
-        let Some(asker) = record.phase.asker() else { return };
+        let Some(acquire) = record.phase.acquire() else { return };
         match state {
             State::Held { token, until } if holder_deadline(sent, until) > self.now => {
                 self.grant(id, token, sent, until);
@@ -184,23 +184,25 @@ impl Keeper {
             State::Held { .. } => {
                 self.start_waiting(id, sent, state);
                 let slow = StoreError::Unavailable("its answers take longer than the lease".into());
-                self.failed(id, &slow);
+                self.on_error(id, &slow);
             }
             State::Waiting { .. } | State::Polling { .. } => {
-                if asker.retries.caller_deadline.is_some() {
+                if acquire.retries.has_stopped_waiting() {
                     return self.refuse(id, Ok(Outcome::Busy));
                 }
-                asker.retries.failing_since = None;
-                asker.caller.queued.take().map(|queued| queued.send(()));
+                acquire.retries.failing_since = None;
+                acquire.caller.queued.take().map(|queued| queued.send(()));
                 self.start_waiting(id, sent, state);
                 self.plan_recheck(id, state);
             }
             // The store has added no claim, so there is nothing to withdraw.
             State::Busy => {
-                let Some(asker) = self.leave_phase(id).and_then(Phase::into_asker) else { return };
-                self.alarms.clear(Alarm::Deadline(id));
+                let Some(acquire) = self.leave_phase(id).and_then(Phase::into_acquire) else {
+                    return;
+                };
+                self.alarms.clear(Alarm::WaitTimeout(id));
                 self.finish(id, Ok(()));
-                let _ = asker.caller.reply.send(Ok(Outcome::Busy));
+                let _ = acquire.caller.reply.send(Ok(Outcome::Busy));
             }
             State::Mismatch(theirs) => {
                 let (name, ours) = (record.claim.name.to_string(), record.claim.mode);
@@ -208,11 +210,13 @@ impl Keeper {
                     format!("this call asks for {ours}, and another for {}", Mode::Slots(theirs));
                 self.refuse(id, Err(Error::Mismatch { name, cause }));
             }
-            State::Revoked => self.refuse(id, Ok(Outcome::Missed)),
+            State::Revoked => self.refuse(id, Ok(Outcome::ClaimAgain)),
             // The claim expired, or the store lost it. It joins again, at the end of the queue.
             State::Gone | State::Withdrawn => {
-                let Some(asker) = self.leave_phase(id).and_then(Phase::into_asker) else { return };
-                self.enter(id, Phase::Joining(asker));
+                let Some(acquire) = self.leave_phase(id).and_then(Phase::into_acquire) else {
+                    return;
+                };
+                self.enter_phase(id, Phase::Joining(acquire));
                 self.queue_next_op(id);
             }
         }
@@ -230,12 +234,12 @@ impl Keeper {
         if matches!(record.phase, Phase::Joining(_)) {
             let place = self.batches.add_waiter(&record.claim);
             let renewal = self.first_renewal(sent, state);
-            let Some(asker) = self.leave_phase(id).and_then(Phase::into_asker) else { return };
-            self.enter(id, Phase::Waiting { asker, place, renewal, position: None });
+            let Some(acquire) = self.leave_phase(id).and_then(Phase::into_acquire) else { return };
+            self.enter_phase(id, Phase::Waiting { acquire, place, renewal, position: None });
         }
     }
 
-    /// Plans the next check of a waiter that the store will not, or may not, send a hint for.
+    /// Plans the next check of a waiter that the store will not, or may not, send a wake-up for.
     ///
     /// Only the client's first waiter on a name is checked, since the others move no sooner.
     fn plan_recheck(&mut self, id: ClaimId, state: State) {
@@ -260,47 +264,50 @@ impl Keeper {
 
     fn grant(&mut self, id: ClaimId, token: Token, sent: Moment, until: Moment) {
         let Some(claim) = self.records.get(&id).map(|record| record.claim.clone()) else { return };
-        let (asker, renewal) = match self.leave_phase(id) {
-            Some(Phase::Waiting { asker, renewal, .. }) => {
+        let (acquire, renewal) = match self.leave_phase(id) {
+            Some(Phase::Waiting { acquire, renewal, .. }) => {
                 // Those behind it may be granted too. Checking two more for each that is granted
                 // finds n of them in log n round trips.
                 if claim.mode != Mode::Exclusive {
                     self.batches.check_waiters(&claim.name, 2);
                 }
-                (asker, renewal)
+                (acquire, renewal)
             }
-            Some(Phase::Joining(asker)) => {
-                (asker, self.first_renewal(sent, State::Held { token, until }))
+            Some(Phase::Joining(acquire)) => {
+                (acquire, self.first_renewal(sent, State::Held { token, until }))
             }
             _ => return,
         };
         let deadline = holder_deadline(sent, until);
         let grant = Arc::new(Grant::new(claim, token, self.now, deadline, self.runtime));
-        self.alarms.clear(Alarm::Deadline(id));
-        self.enter(id, Phase::Holding { grant: grant.clone(), renewal });
+        self.alarms.clear(Alarm::WaitTimeout(id));
+        self.enter_phase(id, Phase::Holding { grant: grant.clone(), renewal });
         // If the caller is gone, its withdrawal is on the way.
-        let _ = asker.caller.reply.send(Ok(Outcome::Granted(grant)));
+        let _ = acquire.caller.reply.send(Ok(Outcome::Granted(grant)));
     }
 
     /// Decides whether a claim whose request has failed goes on trying.
-    fn failed(&mut self, id: ClaimId, error: &StoreError) {
+    fn on_error(&mut self, id: ClaimId, error: &StoreError) {
         let Some(record) = self.records.get_mut(&id) else { return };
         let is_new = matches!(record.phase, Phase::Unsent(_) | Phase::Joining(_));
-        if let Some(asker) = record.phase.asker() {
+        if let Some(acquire) = record.phase.acquire() {
             // A store that is paused or has no free connection is not down, and is waited for.
             if matches!(error, StoreError::Paused(_) | StoreError::Overloaded(_)) {
-                asker.retries.failing_since = None;
+                acquire.retries.failing_since = None;
             }
-            if asker.retries.note_failure(self.now) >= self.lease
-                || asker.retries.is_past_deadline(self.now)
+            if acquire.retries.note_failure(self.now) >= self.lease
+                || acquire.retries.is_time_to_report(self.now)
                 || (is_new && !error.is_transient())
             {
                 self.refuse(id, Err(error.at(&self.address)));
             }
-        } else if let Phase::Leaving { confirmation, retries } = &mut record.phase {
+        } else if let Phase::Leaving { confirmation, retries, was_stored } = &mut record.phase {
             // After a lease of failures, the store has dropped the claim by itself.
             let mut gives_up = retries.note_failure(self.now) >= self.lease;
-            if retries.is_past_deadline(self.now) {
+            // A claim that is known to be in the store blocks others, so it is worth waiting for
+            // a full server to have room.
+            let waits_for_room = *was_stored && matches!(error, StoreError::Overloaded(_));
+            if retries.is_time_to_report(self.now) && (gives_up || !waits_for_room) {
                 std::mem::take(confirmation).send(Err(error.at(&self.address)));
                 if let Some(closing) = &mut self.closing {
                     (closing.result, gives_up) = (Err(error.at(&self.address)), true);

@@ -65,18 +65,18 @@ struct NameState {
 enum Status {
     #[default]
     Idle,
-    /// The name is in its partition's `releases` if it has a withdrawal, and else in `others`.
-    Queued { partition: Partition, has_release: bool },
+    /// The name is in its partition's `withdrawals` if it has a withdrawal, and else in `others`.
+    Queued { partition: Partition, has_withdrawal: bool },
     /// The name is in a batch, or is backing off after a failure.
     Busy,
 }
 
 #[derive(Default)]
 struct PartitionState {
-    releases: VecDeque<Arc<str>>,
+    withdrawals: VecDeque<Arc<str>>,
     others: VecDeque<Arc<str>>,
     /// Which of the two queues went first in the last batch. They take turns, so neither starves.
-    releases_went_first: bool,
+    withdrawals_went_first: bool,
     batches_in_flight: usize,
     ops_in_flight: usize,
 }
@@ -175,7 +175,7 @@ impl Batches {
     /// The claims that wait for room in one of the partition's batches.
     pub(super) fn backlog(&self, partition: Partition) -> Vec<ClaimId> {
         let state = self.partitions.get(&partition).into_iter();
-        let names = state.flat_map(|state| state.releases.iter().chain(&state.others));
+        let names = state.flat_map(|state| state.withdrawals.iter().chain(&state.others));
         names.flat_map(|name| self.pending_from(name, Kind::Withdraw)).collect()
     }
 
@@ -183,16 +183,22 @@ impl Batches {
     fn update<T>(&mut self, key: &Arc<str>, change: impl FnOnce(&mut NameState) -> T) -> T {
         let name = self.names.entry(key.clone()).or_default();
         let result = change(name);
-        let has_release = matches!(name.pending.first(), Some((Kind::Withdraw, _)));
+        let has_withdrawal = matches!(name.pending.first(), Some((Kind::Withdraw, _)));
         let must_queue = match name.status {
             Status::Idle => !name.pending.is_empty() || name.waiters_to_check > 0,
-            Status::Queued { has_release: had_release, .. } => has_release && !had_release,
+            Status::Queued { has_withdrawal: had_withdrawal, .. } => {
+                has_withdrawal && !had_withdrawal
+            }
             Status::Busy => false,
         };
         if must_queue {
             let partition = self.store.partition(key);
-            name.status = Status::Queued { partition, has_release };
-            self.partitions.entry(partition).or_default().queue(has_release).push_back(key.clone());
+            name.status = Status::Queued { partition, has_withdrawal };
+            self.partitions
+                .entry(partition)
+                .or_default()
+                .queue(has_withdrawal)
+                .push_back(key.clone());
         } else if name.status == Status::Idle && name.waiters.is_empty() {
             self.names.remove(key);
         }
@@ -201,8 +207,8 @@ impl Batches {
 }
 
 impl PartitionState {
-    fn queue(&mut self, releases: bool) -> &mut VecDeque<Arc<str>> {
-        if releases { &mut self.releases } else { &mut self.others }
+    fn queue(&mut self, withdrawals: bool) -> &mut VecDeque<Arc<str>> {
+        if withdrawals { &mut self.withdrawals } else { &mut self.others }
     }
 
     fn select(
@@ -211,7 +217,7 @@ impl PartitionState {
         names: &mut HashMap<Arc<str>, NameState>,
         limits: Limits,
     ) -> Option<Selection> {
-        let queued = self.releases.len() + self.others.len();
+        let queued = self.withdrawals.len() + self.others.len();
         let is_loaded = self.ops_in_flight + queued >= UNDER_LOAD;
         let largest = limits.batch_size.clamp(4, MAX_BATCH);
         // Under load two batches are in flight, so the server runs one while the client handles
@@ -225,26 +231,29 @@ impl PartitionState {
 
         let room = queued.min(largest);
         let (mut taken, mut claims) = (Vec::with_capacity(room), Vec::with_capacity(room));
-        for has_release in [!self.releases_went_first, self.releases_went_first] {
+        for has_withdrawal in [!self.withdrawals_went_first, self.withdrawals_went_first] {
             if taken.is_empty() {
-                self.releases_went_first = has_release;
+                self.withdrawals_went_first = has_withdrawal;
             } else if is_loaded {
-                // A store can take a batch of releases while new claims wait for each other.
+                // Under load withdrawals get batches of their own. On MySQL, batches with new claims
+                // wait for each other's token counters, and withdrawals need not wait with them.
                 break;
             }
             // The last name may need room for an operation and a check.
             while claims.len() + 2 <= largest
-                && let Some(key) = self.queue(has_release).pop_front()
+                && let Some(key) = self.queue(has_withdrawal).pop_front()
             {
                 // A name that has moved to another queue leaves a stale entry in this one.
                 if let Some(name) = names.get_mut(&key)
-                    && name.status == (Status::Queued { partition, has_release })
+                    && name.status == (Status::Queued { partition, has_withdrawal })
                 {
                     name.take_pending(largest - claims.len(), &mut claims);
                     taken.push(key);
                 }
             }
         }
+        // `apply` takes withdrawals, then joins, then checks. The order of `Kind` has only decided
+        // which operations fit in the batch.
         claims.sort_by_key(|&(kind, _)| (kind != Kind::Withdraw, kind != Kind::Join));
         (!taken.is_empty()).then_some(Selection { partition, names: taken, claims })
     }

@@ -38,7 +38,7 @@ enum Event {
     Renewed(RenewalCall, Answers),
     /// The renewal has had its time, but is logging in. The future is the rest of it.
     RenewalOverdue(RenewalCall, BoxFuture<'static, Event>),
-    Changed(Wake),
+    WakeUp(Wake),
     Swept {
         started: Moment,
     },
@@ -182,7 +182,7 @@ impl Driver {
                 self.keeper.renewal_overdue(&call);
                 self.calls.push(rest);
             }
-            Event::Changed(wake) => {
+            Event::WakeUp(wake) => {
                 self.keeper.wake(wake);
                 self.calls.push(changed(self.keeper.store.clone()).boxed());
             }
@@ -215,12 +215,14 @@ async fn renew(store: Store, call: RenewalCall) -> Event {
         Event::Renewed(call, answers)
     }
     .boxed();
+    // `timed` leaves out the time of a login, and this timeout does not. If it fires first, the
+    // call goes on while its claims are also sent in a new call.
     let in_time = timeout(limit, &mut renewing).await;
     in_time.unwrap_or(Event::RenewalOverdue(overdue, renewing))
 }
 
 async fn changed(store: Store) -> Event {
-    Event::Changed(store.changed().await)
+    Event::WakeUp(store.changed().await)
 }
 
 async fn sweep(store: Store) -> Event {

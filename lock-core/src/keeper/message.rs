@@ -43,7 +43,7 @@ pub(crate) enum Outcome<T = Arc<Grant>> {
     Granted(T),
     Busy,
     /// The grant was revoked before the client learned of it, so a new claim is needed.
-    Missed,
+    ClaimAgain,
 }
 
 /// Who waits for the store to confirm a withdrawal: a call to `release`, the process's exit, or both.

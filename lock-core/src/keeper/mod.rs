@@ -7,11 +7,13 @@
 //!    [`record`] of the claim and queues a join in [`batches`].
 //! 3. [`requests`] builds the next batch, and the driver calls the backend's `apply` with it.
 //! 4. [`answers`] reads the result. If the claim is held, the caller gets its grant. If it must
-//!    wait, it is checked again after a hint from the store, or when [`timing`] says so.
+//!    wait, it is checked again when the backend's `changed` returns a wake-up for it, or when
+//!    [`timing`] says so.
 //! 5. From then on [`renewals`] keeps its lease alive, until the caller's guard sends a
 //!    [`Message::Withdraw`], which goes to the store in the same way.
 //!
-//! Only the driver does I/O or reads the clock. The rest is a state machine.
+//! Only the driver does I/O. The rest is a state machine, which gets the time from the driver. A
+//! [`Grant`](crate::grant::Grant) reads the clock itself, so that it expires even if the keeper is stuck.
 
 mod alarms;
 mod answers;

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::timing::TIMEOUT_GRACE;
-use crate::store::{Limits, Moment, State, StoreError};
+use crate::store::{Limits, MAX_BATCH, Moment, State, StoreError};
 use crate::telemetry::OutageLog;
 use crate::time_limit::REQUEST_TIMEOUT;
 
@@ -56,7 +56,8 @@ impl Observations {
     /// How many claims the client can renew in half a lease, at the present speed of its calls.
     pub(super) fn renewal_capacity(&self, limits: Limits, lease: Duration) -> usize {
         let rounds = (lease / 2).div_duration_f64(self.large_call.shortest()).max(1.0);
-        (rounds as usize).saturating_mul(limits.batch_size * limits.renewals_in_flight.max(1))
+        let calls = (rounds as usize).saturating_mul(limits.renewals_in_flight.max(1));
+        calls.saturating_mul(limits.batch_size.clamp(1, MAX_BATCH))
     }
 }
 

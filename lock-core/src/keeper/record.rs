@@ -19,12 +19,12 @@ pub(super) struct Record {
 /// The one way back is from `Waiting` to `Joining`, when the store has lost a waiter.
 pub(super) enum Phase {
     /// No request has left yet, so the claim can be dropped without telling the store.
-    Unsent(Asker),
+    Unsent(Acquire),
     /// The store may have the claim, but has not confirmed it.
-    Joining(Asker),
+    Joining(Acquire),
     /// The claim is in the store's queue.
     Waiting {
-        asker: Asker,
+        acquire: Acquire,
         /// Its place among this client's waiters on the name.
         place: u64,
         /// What the last poll said, if the store cannot notify.
@@ -39,6 +39,8 @@ pub(super) enum Phase {
     Leaving {
         confirmation: Confirmation,
         retries: Retries,
+        /// Whether the store had confirmed the claim.
+        was_stored: bool,
     },
 }
 
@@ -49,8 +51,8 @@ pub(super) struct Position {
     pub since: Moment,
 }
 
-/// The caller of a claim that is not granted yet, and how its requests have gone.
-pub(super) struct Asker {
+/// A call to `lock` or `try_lock` that has no answer yet, and how its requests have gone.
+pub(super) struct Acquire {
     pub caller: Caller,
     pub retries: Retries,
 }
@@ -62,12 +64,12 @@ pub(super) struct Retries {
     pub failing_since: Option<Moment>,
     /// From this moment on, the caller is told of a failure. It is `None` while the caller is
     /// willing to wait for the lock.
-    pub caller_deadline: Option<Moment>,
+    pub report_errors_at: Option<Moment>,
 }
 
 impl Retries {
     pub(super) fn until(deadline: Moment) -> Self {
-        Self { failing_since: None, caller_deadline: Some(deadline) }
+        Self { failing_since: None, report_errors_at: Some(deadline) }
     }
 
     /// Notes a failure, and returns for how long requests have been failing.
@@ -75,22 +77,31 @@ impl Retries {
         now.since(*self.failing_since.get_or_insert(now))
     }
 
-    pub(super) fn is_past_deadline(self, now: Moment) -> bool {
-        self.caller_deadline.is_some_and(|deadline| deadline <= now)
+    /// Whether the caller only needs to know how the lock stands now, as after its timeout.
+    pub(super) fn has_stopped_waiting(self) -> bool {
+        self.report_errors_at.is_some()
+    }
+
+    pub(super) fn is_time_to_report(self, now: Moment) -> bool {
+        self.report_errors_at.is_some_and(|deadline| deadline <= now)
     }
 }
 
 impl Phase {
-    pub(super) fn asker(&mut self) -> Option<&mut Asker> {
+    pub(super) fn acquire(&mut self) -> Option<&mut Acquire> {
         match self {
-            Self::Unsent(asker) | Self::Joining(asker) | Self::Waiting { asker, .. } => Some(asker),
+            Self::Unsent(acquire) | Self::Joining(acquire) | Self::Waiting { acquire, .. } => {
+                Some(acquire)
+            }
             Self::Holding { .. } | Self::Leaving { .. } => None,
         }
     }
 
-    pub(super) fn into_asker(self) -> Option<Asker> {
+    pub(super) fn into_acquire(self) -> Option<Acquire> {
         match self {
-            Self::Unsent(asker) | Self::Joining(asker) | Self::Waiting { asker, .. } => Some(asker),
+            Self::Unsent(acquire) | Self::Joining(acquire) | Self::Waiting { acquire, .. } => {
+                Some(acquire)
+            }
             Self::Holding { .. } | Self::Leaving { .. } => None,
         }
     }
@@ -113,15 +124,15 @@ impl Phase {
 
     pub(super) fn mark_sent(&mut self) {
         *self = match self.take() {
-            Self::Unsent(asker) => Self::Joining(asker),
+            Self::Unsent(acquire) => Self::Joining(acquire),
             other => other,
         };
     }
 
     /// Moves the phase out, and leaves the claim as one that is leaving with nobody waiting for that.
     pub(super) fn take(&mut self) -> Self {
-        let (confirmation, retries) = Default::default();
-        std::mem::replace(self, Self::Leaving { confirmation, retries })
+        let (confirmation, retries, was_stored) = Default::default();
+        std::mem::replace(self, Self::Leaving { confirmation, retries, was_stored })
     }
 }
 
@@ -129,7 +140,7 @@ impl Record {
     /// The operation that moves the claim on.
     pub(super) fn next_op(&self) -> Op {
         let op = match &self.phase {
-            Phase::Unsent(asker) | Phase::Joining(asker) => match asker.caller.wait {
+            Phase::Unsent(acquire) | Phase::Joining(acquire) => match acquire.caller.wait {
                 WaitPolicy::Never => Op::Try,
                 WaitPolicy::Until(_) | WaitPolicy::Forever => Op::Join,
             },

@@ -10,7 +10,7 @@ use super::alarms::{Alarm, Alarms};
 use super::batches::{Batches, Kind};
 use super::message::{Caller, Confirmation, Message, Outcome, Reply, WaitPolicy};
 use super::observations::Observations;
-use super::record::{Asker, Phase, Record, Retries};
+use super::record::{Acquire, Phase, Record, Retries};
 use super::renewals::{RenewalStatus, Renewals};
 use super::timing::BRIEF_RETRY;
 use crate::runtime::Runtime;
@@ -96,20 +96,20 @@ impl Keeper {
         let mut retries = Retries::default();
         match caller.wait {
             WaitPolicy::Never => retries = Retries::until(self.now + BRIEF_RETRY),
-            WaitPolicy::Until(timeout) => self.alarms.set(Alarm::Deadline(claim.id), timeout),
+            WaitPolicy::Until(timeout) => self.alarms.set(Alarm::WaitTimeout(claim.id), timeout),
             WaitPolicy::Forever => {}
         }
         self.name_bytes = name_bytes;
         self.batches.push(Kind::Join, &claim);
-        let phase = Phase::Unsent(Asker { caller, retries });
+        let phase = Phase::Unsent(Acquire { caller, retries });
         self.records.insert(claim.id, Box::new(Record { claim, phase }));
     }
 
-    /// Takes a hint from the store.
+    /// Takes a wake-up from the store.
     pub(super) fn wake(&mut self, wake: Wake) {
         match wake {
             Wake::Claims(ids) => ids.into_iter().for_each(|id| self.queue_check(id)),
-            // A renewal says all that a check does.
+            // A renewal returns the same state as a check, so renewing every claim also checks it.
             Wake::All => self.queue_renewals(Duration::MAX),
         }
     }
@@ -140,7 +140,8 @@ impl Keeper {
         self.now = now;
         while let Some(alarm) = self.alarms.pop_due(now) {
             match alarm {
-                Alarm::Deadline(id) => self.deadline_reached(id),
+                Alarm::WaitTimeout(id) => self.wait_timed_out(id),
+                Alarm::HoldEnd(id) => self.withdraw_when_over(id),
                 Alarm::Recheck(id) => self.queue_check(id),
                 Alarm::Retry(name) => self.batches.resume(&name),
             }
@@ -153,19 +154,17 @@ impl Keeper {
 
     /// Only the store can say that a lock is busy. So at a caller's timeout it is asked once more,
     /// and if it does not answer in time, the caller is told that it is unavailable.
-    fn deadline_reached(&mut self, id: ClaimId) {
+    fn wait_timed_out(&mut self, id: ClaimId) {
         let Some(record) = self.records.get_mut(&id) else { return };
-        let Some(Asker { retries, .. }) = record.phase.asker() else {
-            return self.withdraw_when_over(id);
-        };
-        if retries.caller_deadline.is_some() {
+        let Some(Acquire { retries, .. }) = record.phase.acquire() else { return };
+        if retries.has_stopped_waiting() {
             let silent = StoreError::Unavailable("it did not answer before the timeout".into());
             return self.refuse(id, Err(silent.at(&self.address)));
         }
-        retries.caller_deadline = Some(self.now + BRIEF_RETRY);
+        retries.report_errors_at = Some(self.now + BRIEF_RETRY);
         let partition = self.store.partition(&record.claim.name);
         let grace = self.observations.entry(partition).or_default().timeout_grace();
-        self.alarms.set(Alarm::Deadline(id), self.now + grace);
+        self.alarms.set(Alarm::WaitTimeout(id), self.now + grace);
         self.queue_check(id);
     }
 
@@ -199,7 +198,7 @@ impl Keeper {
 
     /// Takes the claim out of its phase, and undoes what belongs to that phase alone.
     ///
-    /// Next, [`enter`](Self::enter) another phase, or [`finish`](Self::finish) the claim.
+    /// Next, call [`enter_phase`](Self::enter_phase) or [`finish`](Self::finish).
     pub(super) fn leave_phase(&mut self, id: ClaimId) -> Option<Phase> {
         let record = self.records.get_mut(&id)?;
         let phase = record.phase.take();
@@ -209,13 +208,14 @@ impl Keeper {
                 self.batches.remove_waiter(&record.claim.name, *place);
                 self.alarms.clear(Alarm::Recheck(id));
             }
+            // A grant keeps the first cause that ended it, which for a dropped guard is `Released`.
             Phase::Holding { grant, .. } => grant.end_and_report(Loss::Closed, self.now),
             Phase::Leaving { .. } => {}
         }
         Some(phase)
     }
 
-    pub(super) fn enter(&mut self, id: ClaimId, phase: Phase) {
+    pub(super) fn enter_phase(&mut self, id: ClaimId, phase: Phase) {
         if let Some(record) = self.records.get_mut(&id) {
             record.phase = phase;
         }
@@ -223,8 +223,8 @@ impl Keeper {
 
     /// Gives the caller an answer other than a grant, and withdraws its claim.
     pub(super) fn refuse(&mut self, id: ClaimId, answer: Result<Outcome, Error>) {
-        if let Some(asker) = self.start_leaving(id, Confirmation::default()) {
-            let _ = asker.caller.reply.send(answer);
+        if let Some(acquire) = self.start_leaving(id, Confirmation::default()) {
+            let _ = acquire.caller.reply.send(answer);
         }
     }
 
@@ -237,18 +237,20 @@ impl Keeper {
     }
 
     /// Starts the claim's withdrawal, and returns its caller if that is still waiting.
-    fn start_leaving(&mut self, id: ClaimId, confirmation: Confirmation) -> Option<Asker> {
+    fn start_leaving(&mut self, id: ClaimId, confirmation: Confirmation) -> Option<Acquire> {
         let phase = self.leave_phase(id)?;
-        self.alarms.clear(Alarm::Deadline(id));
+        self.alarms.clear(Alarm::WaitTimeout(id));
+        self.alarms.clear(Alarm::HoldEnd(id));
         if matches!(phase, Phase::Unsent(_)) {
             self.remove(id);
             confirmation.send(Ok(()));
         } else {
             let retries = Retries::until(self.now + BRIEF_RETRY);
-            self.enter(id, Phase::Leaving { confirmation, retries });
+            let was_stored = !matches!(phase, Phase::Joining(_));
+            self.enter_phase(id, Phase::Leaving { confirmation, retries, was_stored });
             self.queue_next_op(id);
         }
-        phase.into_asker()
+        phase.into_acquire()
     }
 
     /// Withdraws a holder once its guard can no longer trust the lock: now if that time has come,
@@ -257,7 +259,7 @@ impl Keeper {
         let phase = self.records.get(&id).map(|record| &record.phase);
         let Some(Phase::Holding { grant, .. }) = phase else { return };
         match grant.withdraw_at() {
-            Some(end) if end > self.now => self.alarms.set(Alarm::Deadline(id), end),
+            Some(end) if end > self.now => self.alarms.set(Alarm::HoldEnd(id), end),
             Some(_) => self.withdraw(id, Confirmation::default()),
             None => {}
         }

@@ -131,3 +131,49 @@ async fn cancelled_callers_neither_cancel_a_call_nor_add_to_those_in_flight() {
     sleep(Duration::from_secs(4)).await;
     assert_eq!((link.calls_to("inspect").len(), link.state().calls_finished), (4, 4));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_burst_of_queries_waits_its_turn_for_as_long_as_the_store_answers() {
+    let (locks, link, _) = connect();
+    link.state().round_trip = SLOW_ROUND_TRIP;
+    let burst = || join_all((0..100).map(|_| locks.inspect("report")));
+    assert!(burst().await.iter().all(Result::is_ok));
+
+    link.state().hung_shard = Some('r');
+    let results = timeout(Duration::from_secs(3), burst()).await.expect("each waits in turn");
+    assert!(results.iter().all(|result| matches!(result, Err(Error::Unavailable { .. }))));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_backend_that_marks_no_login_step_has_five_seconds_to_connect() {
+    let (locks, link, _) = connect();
+    link.state().round_trip = Duration::from_secs(4);
+    assert_eq!(locks.ready().await, Ok(()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_backend_may_set_no_limits() {
+    let (locks, link, _) = connect();
+    link.state().limits.renewals_in_flight = usize::MAX;
+    link.state().limits.batch_size = usize::MAX;
+    assert!(locks.lock("report").await.is_ok());
+}
+
+#[tokio::test(start_paused = true)]
+async fn close_waits_for_a_full_server_only_if_that_has_one_of_its_claims() {
+    let full = Some(StoreError::Overloaded("too many connections".into()));
+    let (locks, link, direct) = connect();
+    let _guard = locks.lock("report").await.unwrap();
+    link.state().error = full.clone();
+    let has_room = async {
+        sleep(LEASE / 4).await;
+        link.state().error = None;
+    };
+    assert_eq!(tokio::join!(locks.close(), has_room).0, Ok(()));
+    assert!(direct.try_lock("report").await.unwrap().is_some());
+
+    let (locks, link, _) = connect();
+    link.state().error = full;
+    assert!(locks.try_lock("report").await.is_err());
+    assert!(timeout(LEASE / 10, locks.close()).await.is_ok());
+}

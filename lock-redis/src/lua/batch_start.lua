@@ -1,5 +1,8 @@
 -- The start of the batch script: its arguments, and the test that the server is still the same.
 --
+-- script.rs joins clock, batch_start, fast_path, queue, rules and slow_path into one script, so each
+-- file sees the locals of those before it. It also defines `memory_full`.
+--
 -- KEYS  each operation's lock key, then each one's queue key, then the key of the last token, and
 --       then the marker key (except in a Cluster, where that is in another slot)
 -- ARGV  the values named below, then each operation's claim as "<id> <mode>"
@@ -16,8 +19,10 @@ local paused, unfit = ARGV[9] == '1', ARGV[10] == '1'
 local HEADER, WITHDRAWN, count = 10, 0, #actions
 local token_key, marker_key = KEYS[2 * count + 1], KEYS[2 * count + 2]
 
-local function answer(word, number, lease_left, ahead)
-  return { word, number or 0, lease_left or 0, ahead or 0 }
+-- `number` is the token for 'held', the milliseconds until the next check for 'waiting', and the
+-- other claims' number of slots for 'mismatch'.
+local function answer(word, number, lease_left, claims_ahead)
+  return { word, number or 0, lease_left or 0, claims_ahead or 0 }
 end
 
 local stored_token, stored_marker = unpack(call('MGET', unpack(KEYS, 2 * count + 1)))

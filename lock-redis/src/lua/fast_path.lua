@@ -1,8 +1,8 @@
 -- The fast path of the batch script, for claims that are alone on their names, as nearly all are.
--- Such a claim lives in its lock key, so it needs no queue, and a batch needs few commands.
+-- Such a claim is stored in its lock key, so it needs no queue, and a batch needs few commands.
 --
 -- lock-core sends withdrawals first and joins next, and renewals in batches of their own. This file
--- handles those leading runs. Whatever it leaves unanswered goes on to batch.lua.
+-- handles those leading runs. Whatever it leaves unanswered goes on to slow_path.lua.
 
 local search = string.find
 local _, last_existing = search(actions, '^[wr]*')

@@ -1,8 +1,8 @@
 -- How a name's queue is stored.
 --
--- A claim that is alone on its name is stored in the lock key, as a string that LONE_CLAIM matches.
--- When a second claim joins, both move to the queue key, and the lock key holds QUEUED for as long
--- as any of them is granted. That keeps other libraries out.
+-- The first claim on a free name is stored in the lock key, as a string that LONE_CLAIM matches.
+-- When a second claim joins, both move to the queue key, where the name's claims then stay until the
+-- queue is empty. The lock key holds QUEUED while any of them is granted, to keep other libraries out.
 --
 -- The queue key is a hash. It has a field for each claim, by its id, and the field `state`. Each is
 -- a MessagePack map. The claims form a doubly linked list, so no step depends on the queue's length.

@@ -12,17 +12,17 @@ local function describe(queue, claim)
   if claim.granted then return answer('held', claim.ticket, lease_left) end
   if paused then return answer('paused') end
   -- Counting the claims ahead would take a walk along the list, so 3 stands for any more.
-  local place = claim.id == state.waiter and 1 or claim.ahead == state.waiter and 2 or 3
+  local claims_ahead = claim.id == state.waiter and 1 or claim.ahead == state.waiter and 2 or 3
   -- Neither another library nor a client that cannot publish announces its release.
-  if queue.foreign or state.mute then return answer('polling', 0, lease_left, place) end
+  if queue.foreign or state.mute then return answer('polling', 0, lease_left, claims_ahead) end
   -- Nobody announces an expiry either. So the client checks again when a holder's lease may end, or
   -- that of the claim just ahead, which may be a holder by then.
-  local ahead = get(queue, claim.ahead)
-  while expired(ahead) do
-    remove(queue, ahead)
-    ahead = get(queue, claim.ahead)
+  local previous = get(queue, claim.ahead)
+  while expired(previous) do
+    remove(queue, previous)
+    previous = get(queue, claim.ahead)
   end
-  return answer('waiting', math.min(state.due, ahead.expiry) + 1 - now, lease_left, place)
+  return answer('waiting', math.min(state.due, previous.expiry) + 1 - now, lease_left, claims_ahead)
 end
 
 local function join(queue, action, id, mode)
