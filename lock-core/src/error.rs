@@ -125,7 +125,7 @@ pub enum StoreError {
     #[error("{0}")]
     Unavailable(String),
     /// The store may have lost a grant, so it makes none for this much longer.
-    #[error("it may have lost data in a restart or failover, so it grants nothing for another {:.1} s", .0.as_secs_f64())]
+    #[error("it is new or may have lost data, so it grants nothing for another {:.1} s", .0.as_secs_f64())]
     Paused(Duration),
     /// The server is up, but takes no more connections. The client waits for one to become free.
     #[error("{0}")]

@@ -9,63 +9,100 @@ use tokio::sync::OnceCell;
 use crate::store::{Claim, Limits, Op, Page, Partition, State, StoreError, Target, Wake};
 use crate::{Config, DistributedLock, Finding, Queue, Token};
 
-/// The name of a stamp that shows that the store has an offset. A second stamp, whose name adds
-/// `=` and the value, shows which offset that is.
+/// Store format 1 keeps the offset in two stamps. This one shows that the store has an offset, and
+/// another, whose name adds `=` and the value, shows which. They are also all that a backend has if
+/// it leaves out [`DistributedLock::token_offset`].
 const STAMP: &str = "fencelock:token_offset";
 const TEN_YEARS: Duration = Duration::from_secs(3650 * 24 * 3600);
 
-/// Wraps `store` so that every token has the offset added. Without the option it is unchanged.
+/// Wraps `store` so that every token has the store's offset added.
 pub(crate) fn with_token_offset(store: Arc<dyn DistributedLock>) -> Arc<dyn DistributedLock> {
-    match store.config().token_offset() {
-        0 => store,
-        offset => Arc::new(WithOffset { store, offset, agreed: OnceCell::new() }),
-    }
+    Arc::new(WithOffset { store, agreed: OnceCell::new() })
+}
+
+/// A greater offset than the other clients' would get a stale holder's writes past the fence, and a
+/// smaller one would have its own writes refused.
+pub(crate) fn other_offset(own: u64, recorded: u64) -> StoreError {
+    StoreError::Unfit(format!(
+        "token_offset={own} is not the one that its other clients have; use token_offset={recorded}"
+    ))
 }
 
 struct WithOffset {
     store: Arc<dyn DistributedLock>,
-    offset: u64,
     agreed: OnceCell<()>,
 }
 
 impl WithOffset {
-    /// The first client records its offset, and one with another is refused. A greater offset
-    /// would get a stale holder's writes past the fence, and shut out every other client.
+    /// Records this client's option in the store, or fails if the store has another value.
     async fn agree(&self) -> Result<(), StoreError> {
-        let own = format!("{STAMP}={}", self.offset);
-        // Written in one order and read in the other, so that equal clients never refuse each other.
-        if self.store.stamped(STAMP).await?.is_none() {
-            self.store.stamp(&own, TEN_YEARS).await?;
-            self.store.stamp(STAMP, TEN_YEARS).await
-        } else if self.store.stamped(&own).await?.is_none() {
-            Err(StoreError::Unfit(format!(
-                "token_offset={} is not the one that its other clients have; use theirs",
-                self.offset
-            )))
-        } else {
-            Ok(())
+        let own = self.config().token_offset();
+        if own == 0 {
+            return Ok(());
+        }
+        let record = async || {
+            let own_stamp = format!("{STAMP}={own}");
+            // They are written in one order and read in the other, so that clients with the same
+            // offset never refuse each other.
+            let has_stamps = self.store.stamped(STAMP).await?.is_some();
+            let agrees = !has_stamps || self.store.stamped(&own_stamp).await?.is_some();
+            match self.store.token_offset(if agrees { own } else { 0 }).await? {
+                0 => Err(StoreError::Unfit(format!(
+                    "token_offset={own} is not the one that its other clients have; use theirs"
+                ))),
+                recorded if recorded != own => Err(other_offset(own, recorded)),
+                _ if has_stamps => Ok(()),
+                _ => {
+                    self.store.stamp(&own_stamp, TEN_YEARS).await?;
+                    self.store.stamp(STAMP, TEN_YEARS).await
+                }
+            }
+        };
+        self.agreed.get_or_try_init(record).await.copied()
+    }
+
+    /// The offset for the tokens that the store has just given.
+    async fn offset(&self) -> Result<Offset, StoreError> {
+        let own = self.config().token_offset();
+        let proposed = if self.agreed.initialized() { own } else { 0 };
+        match self.store.token_offset(proposed).await? {
+            recorded if own == 0 => Ok(Offset(recorded)),
+            recorded if recorded == 0 || recorded == own => Ok(Offset(own)),
+            recorded => Err(other_offset(own, recorded)),
         }
     }
 
-    fn token(&self, stored: Token) -> Result<Token, StoreError> {
-        Token::try_from(self.offset.saturating_add(stored.into())).map_err(|_| {
+    async fn add_offset(&self, mut results: Vec<Answer>) -> Vec<Answer> {
+        if results.iter().any(|result| matches!(result, Ok(State::Held { .. }))) {
+            let offset = self.offset().await;
+            for result in &mut results {
+                if let Ok(State::Held { token, until }) = *result {
+                    let token = offset.clone().and_then(|offset| offset.token(token));
+                    *result = token.map(|token| State::Held { token, until });
+                }
+            }
+        }
+        results
+    }
+}
+
+type Answer = Result<State, StoreError>;
+
+#[derive(Clone, Copy)]
+struct Offset(u64);
+
+impl Offset {
+    fn token(self, stored: Token) -> Result<Token, StoreError> {
+        Token::try_from(self.0.saturating_add(stored.into())).map_err(|_| {
             StoreError::Unfit(format!(
                 "token_offset={} lifts the token {stored} past the greatest, {}; use a smaller one",
-                self.offset,
+                self.0,
                 i64::MAX
             ))
         })
     }
 
-    fn states(&self, results: Vec<Result<State, StoreError>>) -> Vec<Result<State, StoreError>> {
-        let add_offset = |result| match result? {
-            State::Held { token, until } => Ok(State::Held { token: self.token(token)?, until }),
-            state => Ok(state),
-        };
-        results.into_iter().map(add_offset).collect()
-    }
-
-    fn queue(&self, mut queue: Queue) -> Result<Queue, StoreError> {
+    fn queue(self, mut queue: Queue) -> Result<Queue, StoreError> {
         for entry in queue.holders.iter_mut().chain(&mut queue.waiters) {
             entry.token = entry.token.map(|token| self.token(token)).transpose()?;
         }
@@ -93,20 +130,20 @@ impl DistributedLock for WithOffset {
 
     async fn connect(&self) -> Result<(), StoreError> {
         self.store.connect().await?;
-        self.agreed.get_or_try_init(|| self.agree()).await.copied()
+        self.agree().await
     }
 
     async fn apply(&self, ops: &[Op]) -> Vec<Result<State, StoreError>> {
         if ops.iter().any(|op| matches!(op, Op::Join(_) | Op::Try(_)))
-            && let Err(error) = self.agreed.get_or_try_init(|| self.agree()).await
+            && let Err(error) = self.agree().await
         {
             return vec![Err(error); ops.len()];
         }
-        self.states(self.store.apply(ops).await)
+        self.add_offset(self.store.apply(ops).await).await
     }
 
     async fn renew(&self, claims: &[Claim]) -> Vec<Result<State, StoreError>> {
-        self.states(self.store.renew(claims).await)
+        self.add_offset(self.store.renew(claims).await).await
     }
 
     async fn changed(&self) -> Wake {
@@ -114,19 +151,21 @@ impl DistributedLock for WithOffset {
     }
 
     async fn inspect(&self, name: &str) -> Result<Queue, StoreError> {
-        self.queue(self.store.inspect(name).await?)
+        let queue = self.store.inspect(name).await?;
+        self.offset().await?.queue(queue)
     }
 
     async fn list(&self, prefix: &str, cursor: Option<&str>) -> Result<Page, StoreError> {
         let Page { queues, next } = self.store.list(prefix, cursor).await?;
-        let queues = queues.into_iter().map(|queue| self.queue(queue));
+        let offset = self.offset().await?;
+        let queues = queues.into_iter().map(|queue| offset.queue(queue));
         Ok(Page { queues: queues.collect::<Result<_, _>>()?, next })
     }
 
     async fn revoke(&self, name: &str, mut target: Target) -> Result<bool, StoreError> {
         if let Target::Token(token) = &mut target {
             // No holder has a token at or below the offset.
-            let stored = Token::try_from(u64::from(*token).saturating_sub(self.offset));
+            let stored = Token::try_from(u64::from(*token).saturating_sub(self.offset().await?.0));
             let Ok(stored) = stored else { return Ok(false) };
             *token = stored;
         }

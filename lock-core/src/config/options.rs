@@ -19,7 +19,7 @@ const MAX_LABEL: usize = 255;
 /// What to do about a store that may have lost data.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Safety {
-    /// Grant nothing for `max_lease` after a restart or failover, and refuse a store that evicts.
+    /// Grant nothing for `max_lease` after the store may have lost data.
     #[default]
     Strict,
     /// Stay available, and risk a second holder when the store loses data.

@@ -87,7 +87,7 @@ impl Keeper {
             let Some(renewal) = self.renewal_in(call, claim.id) else { continue };
             renewal.status = status;
             match result {
-                Ok(state) => self.on_state(claim.id, Kind::Check, call.sent, state),
+                Ok(state) => self.on_renewed(claim.id, call.sent, state),
                 Err(error) => {
                     telemetry::renewal_failed(&error);
                     self.on_error(claim.id, &error);
@@ -138,6 +138,39 @@ impl Keeper {
         outage
     }
 
+    /// Takes the answer to a renewal.
+    ///
+    /// A store renews during its pause too, so a waiter's grant counts only once a check confirms it.
+    fn on_renewed(&mut self, id: ClaimId, sent: Moment, state: State) {
+        let phase = self.records.get(&id).map(|record| &record.phase);
+        match (phase, state) {
+            (Some(Phase::Waiting { .. }), State::Held { until, .. })
+                if holder_deadline(sent, until) > self.now =>
+            {
+                if self.extend_wait(id, until) {
+                    self.queue_next_op(id);
+                }
+            }
+            _ => self.on_state(id, Kind::Check, sent, state),
+        }
+    }
+
+    /// Notes a waiter's new lease, and returns false if the claim had to be given up.
+    ///
+    /// That is so if its last lease had run out by this client's clock. The primary may have expired
+    /// the claim and granted a later token, and a promoted replica with a slow clock may know
+    /// of neither.
+    fn extend_wait(&mut self, id: ClaimId, new_end: Moment) -> bool {
+        let phase = self.records.get_mut(&id).map(|record| &mut record.phase);
+        let Some(Phase::Waiting { until, .. }) = phase else { return true };
+        let has_lapsed = *until <= self.now;
+        *until = new_end.max(*until);
+        if has_lapsed {
+            self.refuse(id, Ok(Outcome::ClaimAgain));
+        }
+        !has_lapsed
+    }
+
     /// Takes the answer to an operation of this kind. An answer that is about an earlier phase
     /// of the claim is ignored.
     fn on_state(&mut self, id: ClaimId, kind: Kind, sent: Moment, state: State) {
@@ -174,6 +207,11 @@ impl Keeper {
 
     /// Takes an answer about a claim that is joining or waiting.
     fn on_state_before_grant(&mut self, id: ClaimId, sent: Moment, state: State) {
+        if let Some(until) = state.until().filter(|&until| holder_deadline(sent, until) > self.now)
+            && !self.extend_wait(id, until)
+        {
+            return;
+        }
         let Some(record) = self.records.get_mut(&id) else { return };
         let Some(acquire) = record.phase.acquire() else { return };
         match state {
@@ -235,7 +273,8 @@ impl Keeper {
             let place = self.batches.add_waiter(&record.claim);
             let renewal = self.first_renewal(sent, state);
             let Some(acquire) = self.leave_phase(id).and_then(Phase::into_acquire) else { return };
-            self.enter_phase(id, Phase::Waiting { acquire, place, renewal, position: None });
+            let until = state.until().unwrap_or(sent);
+            self.enter_phase(id, Phase::Waiting { acquire, place, position: None, until, renewal });
         }
     }
 

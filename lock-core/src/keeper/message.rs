@@ -42,7 +42,8 @@ pub(crate) enum WaitPolicy {
 pub(crate) enum Outcome<T = Arc<Grant>> {
     Granted(T),
     Busy,
-    /// The grant was revoked before the client learned of it, so a new claim is needed.
+    /// The claim is of no more use, so a new one is needed. It was revoked before the client learned
+    /// of its grant, or it outlived its lease.
     ClaimAgain,
 }
 

@@ -29,6 +29,8 @@ pub(super) enum Phase {
         place: u64,
         /// What the last poll said, if the store cannot notify.
         position: Option<Position>,
+        /// The end of the lease that the store has last confirmed.
+        until: Moment,
         renewal: Renewal,
     },
     Holding {

@@ -17,13 +17,15 @@ pub(super) struct Sweeps {
     /// Whether the client has had a claim since the last sweep.
     was_active: bool,
     usual_gap: Duration,
+    longest_gap: Duration,
     gap: Duration,
 }
 
 impl Sweeps {
     pub(super) fn new(lease: Duration, now: Moment) -> Self {
         let gap = (lease / 2).clamp(Duration::from_millis(500), Duration::from_secs(5));
-        Self { next: Some(now + gap), has_swept: false, was_active: false, usual_gap: gap, gap }
+        let (next, longest_gap) = (Some(now + gap), lease.max(gap));
+        Self { next, has_swept: false, was_active: false, usual_gap: gap, longest_gap, gap }
     }
 
     /// Says whether a sweep is due, and if so notes that it has started.
@@ -31,10 +33,11 @@ impl Sweeps {
         self.next.take_if(|next| *next <= now).is_some()
     }
 
-    /// Plans the next sweep. An idle client waits twice as long each time, and sweeps never take
-    /// more than a tenth of a client's time.
+    /// Plans the next sweep. An idle client waits twice as long each time, up to a lease, and
+    /// sweeps never take more than a tenth of a client's time.
     pub(super) fn finished(&mut self, started: Moment, now: Moment) {
-        self.gap = if self.was_active { self.usual_gap } else { self.gap.saturating_mul(2) };
+        let idle_gap = self.gap.saturating_mul(2).min(self.longest_gap);
+        self.gap = if self.was_active { self.usual_gap } else { idle_gap };
         self.next = Some(now + self.gap.max(now.since(started) * 9));
         (self.has_swept, self.was_active) = (true, false);
     }

@@ -16,6 +16,8 @@ pub(super) struct Data {
     /// A name with no claim has no queue.
     pub queues: BTreeMap<Key, ClaimQueue>,
     pub stamps: HashMap<Key, Stamp>,
+    /// The `token_offset` of each prefix that has one.
+    pub token_offsets: HashMap<Arc<str>, u64>,
     /// Where each client hears of its grants and revocations, by the client's number.
     pub clients: HashMap<u64, UnboundedSender<ClaimId>>,
     pub last_client: u64,

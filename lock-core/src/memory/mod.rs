@@ -201,6 +201,14 @@ impl DistributedLock for MemoryStore {
         Ok(stamp.map(|stamp| now.saturating_sub(stamp.made_at)))
     }
 
+    async fn token_offset(&self, proposed: u64) -> Result<u64, StoreError> {
+        let offsets = &mut self.store.lock().token_offsets;
+        if proposed != 0 {
+            offsets.entry(self.prefix.clone()).or_insert(proposed);
+        }
+        Ok(offsets.get(&self.prefix).copied().unwrap_or(0))
+    }
+
     async fn sweep(&self) -> Result<(), StoreError> {
         self.reach().map(|(mut data, context)| data.sweep(context.now))
     }

@@ -8,7 +8,7 @@ use crate::{Config, Safety};
 
 /// A period in which a store has lost no data. The default one has lasted for ever.
 ///
-/// After a restart or a failover, a holder may still trust a claim that the store has forgotten.
+/// After a restart, a failover or a flush, a holder may still trust a claim that the store has forgotten.
 /// So the store grants nothing until every such lease has run out. A backend says when its epoch
 /// began, and asks [`check_pause`](Self::check_pause) before it adds or grants a claim.
 ///
@@ -51,14 +51,18 @@ impl Epoch {
         Self { last_possible_loss, ..self.with_lease(other.longest_lease) }
     }
 
+    /// For how long after a possible loss of data the store must grant nothing.
+    pub fn pause_length(self, config: &Config) -> Duration {
+        match config.safety() {
+            Safety::Strict => config.max_lease().max(self.longest_lease),
+            Safety::Relaxed => Duration::ZERO,
+        }
+    }
+
     /// How much longer the store must grant nothing. It is zero once the pause is over.
     pub fn pause_left(self, config: &Config) -> Duration {
-        match (config.safety(), self.last_possible_loss) {
-            (Safety::Strict, Some(loss)) => {
-                (loss + config.max_lease().max(self.longest_lease)).since(Moment::now())
-            }
-            _ => Duration::ZERO,
-        }
+        let loss = self.last_possible_loss.filter(|_| config.safety() == Safety::Strict);
+        loss.map_or(Duration::ZERO, |loss| (loss + self.pause_length(config)).since(Moment::now()))
     }
 
     /// Fails with [`StoreError::Paused`] while the store must grant nothing.

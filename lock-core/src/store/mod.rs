@@ -2,6 +2,7 @@
 
 mod claim_queue;
 mod epoch;
+mod epoch_record;
 mod limits;
 mod op;
 
@@ -12,6 +13,7 @@ use async_trait::async_trait;
 
 pub use self::claim_queue::{ClaimQueue, Context, StoredClaim};
 pub use self::epoch::Epoch;
+pub use self::epoch_record::{EpochRecord, EpochTracker, ServerState};
 pub use self::limits::{Limits, MAX_BATCH, MAX_IN_FLIGHT, Partition};
 pub use self::op::{Op, Page, State, Target, Wake};
 pub use crate::claim::{Claim, ClaimId};
@@ -81,12 +83,18 @@ pub trait DistributedLock: Any + Send + Sync {
     /// They come in a fixed order, and take effect in it: all withdrawals, then all joins and
     /// tries, then all checks. No claim has two operations in one call, and no name is in two
     /// calls at once. A fault that concerns one name must not fail the others.
+    ///
+    /// While the store is [paused](Epoch), no answer is [`State::Held`], even for a claim whose grant
+    /// is stored: that grant may have been made before anyone noticed the loss of data.
     async fn apply(&self, ops: &[Op]) -> Vec<Result<State, StoreError>>;
 
     /// Extends each claim's lease, and answers as [`Op::Check`] does.
     ///
     /// It never creates a claim, or extends one that is expired or revoked. It must not depend on
     /// a new connection: if the server takes no more, use the one that the claim was granted on.
+    ///
+    /// It works during a pause too, and then still answers [`State::Held`] for a stored grant. The
+    /// client confirms a waiter's grant through [`apply`](Self::apply) before it trusts it.
     async fn renew(&self, claims: &[Claim]) -> Vec<Result<State, StoreError>>;
 
     /// Waits until some of this client's claims are worth a check: granted, revoked or gone.
@@ -115,12 +123,24 @@ pub trait DistributedLock: Any + Send + Sync {
     /// How long ago `name` was stamped, by the store's clock, if the stamp is still kept.
     async fn stamped(&self, name: &str) -> Result<Option<Duration>, StoreError>;
 
+    /// The number that all clients of the prefix add to the store's tokens, or 0 if there is none.
+    ///
+    /// If the store has none and `proposed` is not 0, it records that, atomically and for good. The
+    /// client calls this after every call that has given it a token, so answer from memory unless
+    /// the offset may have been recorded before that call's reply.
+    ///
+    /// If a backend leaves this method out, each client uses its own `token_offset`.
+    async fn token_offset(&self, proposed: u64) -> Result<u64, StoreError> {
+        Ok(proposed)
+    }
+
     /// Deletes the expired claims and stamps of this client's prefix, also on names that nobody
     /// asks for again. A store that expires its data by itself leaves this method out.
     ///
-    /// The client calls it every few seconds, and less often if it is slow or the client is idle.
-    /// A client that ends sooner calls it briefly before [`close`](Self::close). It may be
-    /// dropped, so work in steps.
+    /// The client calls it every few seconds, less often if it is slow, and about once a lease
+    /// while it is idle. So a backend checks its [`EpochRecord`] here too, and an idle client has
+    /// met any pause before it needs a lock. A client that ends sooner calls it briefly before
+    /// [`close`](Self::close). It may be dropped, so work in steps.
     async fn sweep(&self) -> Result<(), StoreError> {
         Ok(())
     }

@@ -5,6 +5,7 @@ mod bounds;
 mod claim_queue;
 mod combined;
 mod config;
+mod epoch_record;
 mod heap;
 mod maintenance;
 mod memory;

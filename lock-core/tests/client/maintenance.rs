@@ -42,7 +42,7 @@ async fn a_thousand_idle_waiters_poll_together() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_client_sweeps_twice_a_lease_and_less_and_less_often_when_idle() {
+async fn a_client_sweeps_twice_a_lease_and_once_a_lease_when_idle() {
     let (locks, link, _) = connect();
     let start = Instant::now();
     let guard = locks.lock("report").await.unwrap();
@@ -52,7 +52,7 @@ async fn a_client_sweeps_twice_a_lease_and_less_and_less_often_when_idle() {
     let _guard = locks.lock("report").await.unwrap();
     sleep(LEASE / 2 + MILLI * 100).await;
     let seconds: Vec<_> = link.calls_to("sweep").iter().map(|at| (*at - start).as_secs()).collect();
-    assert_eq!(seconds, [5, 10, 15, 20, 30, 50, 90, 105]);
+    assert_eq!(seconds, [5, 10, 15, 20, 30, 40, 50, 60, 70, 80, 90, 100, 105]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,11 +1,11 @@
 //! Many callers, and a store that fails them or has dropped their claims. All times are tokio's.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use lock_core::store::{Moment, State, StoreError};
+use lock_core::store::{Moment, Op, State, StoreError};
 use lock_core::{Error, Locks, MemoryStore};
 use tokio::time::{advance, sleep, timeout};
 
@@ -95,4 +95,40 @@ async fn close_ends_the_wait_for_a_recovering_store() {
     sleep(MOMENT).await;
     locks.close().await.unwrap();
     assert_eq!(timeout(LEASE * 2, ready).await.expect("it waits on").unwrap(), Err(Error::Closed));
+}
+
+fn granted_in_the_store(token: u64) -> Option<Result<State, StoreError>> {
+    Some(Ok(State::Held { token: token.try_into().ok()?, until: Moment::now() + LEASE }))
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_that_outlived_its_lease_does_not_trust_a_store_that_still_has_it() {
+    let (first, is_free) = (Arc::new(OnceLock::new()), Arc::new(AtomicBool::new(false)));
+    let freed = is_free.clone();
+    let locks = client(move |op| match op {
+        Op::Withdraw(_) => Some(Ok(State::Withdrawn)),
+        _ if *first.get_or_init(|| op.claim().id) != op.claim().id => granted_in_the_store(2),
+        _ if freed.load(Relaxed) => granted_in_the_store(1),
+        _ => Some(Ok(State::Waiting { until: Moment::now() + LEASE, recheck: None })),
+    });
+    let waiter = tokio::spawn(locks.lock("report").into_future());
+    sleep(MOMENT).await;
+    is_free.store(true, Relaxed);
+    advance(LEASE * 2).await;
+    assert_eq!(u64::from(waiter.await.unwrap().unwrap().token()), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_keeps_its_place_through_a_pause_and_is_granted_only_after_it() {
+    let (locks, link, direct) = crate::remote::connect();
+    let holder = direct.lock("report").await.unwrap();
+    let waiter = tokio::spawn(locks.lock("report").into_future());
+    sleep(MOMENT).await;
+    let place = direct.inspect("report").await.unwrap().waiters[0].token;
+    link.state().is_paused = true;
+    drop(holder);
+    sleep(LEASE * 3).await;
+    assert!(!waiter.is_finished());
+    link.state().is_paused = false;
+    assert_eq!(Some(waiter.await.unwrap().unwrap().token()), place);
 }

@@ -32,6 +32,8 @@ pub(crate) struct LinkState {
     /// The method that panics.
     pub buggy: Option<&'static str>,
     pub cannot_notify: bool,
+    /// Whether `apply` refuses everything, while renewals go on.
+    pub is_paused: bool,
     /// When each call began, and to which method.
     pub calls: Vec<(&'static str, Instant)>,
     pub calls_finished: usize,
@@ -127,6 +129,9 @@ impl DistributedLock for Remote {
 
     async fn apply(&self, ops: &[Op]) -> Answers {
         assert!(ops.len() <= self.limits().batch_size);
+        if self.link.state().is_paused {
+            return vec![Err(StoreError::Paused(Duration::from_secs(1))); ops.len()];
+        }
         let names = ops.iter().map(|op| &*op.claim().name);
         self.answers(ops.len(), self.call("apply", names, self.memory.apply(ops)).await)
     }

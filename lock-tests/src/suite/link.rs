@@ -162,6 +162,10 @@ impl DistributedLock for Link {
         self.store.stamped(name).await
     }
 
+    async fn token_offset(&self, proposed: u64) -> Result<u64, StoreError> {
+        self.store.token_offset(proposed).await
+    }
+
     async fn sweep(&self) -> Result<(), StoreError> {
         self.pass().await?;
         self.store.sweep().await
