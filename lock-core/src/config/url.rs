@@ -7,6 +7,12 @@ use percent_encoding::percent_decode_str;
 pub(super) const ENCODE: &str =
     "percent-encode the password (/ as %2F, ? as %3F, # as %23, @ as %40, & as %26, % as %25)";
 
+const JDBC: &str = "the URL starts with jdbc:; leave that out, and put any login before the host, \
+    as in mysql://user:password@host:3306/database";
+
+const COMMA_IN_PATH: &str = "the URL has a comma in its path; write the chroot or database once, \
+    after the last host, as in zk://a:2181,b:2181/app (a comma that belongs to the path is %2C)";
+
 /// The parts of `scheme://user:password@host,host/path?query#fragment`.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub(super) struct Url {
@@ -43,6 +49,9 @@ impl Url {
         };
         let (scheme, rest) = text.trim().split_once(':').unwrap_or_default();
         let scheme = scheme.to_ascii_lowercase();
+        if scheme == "jdbc" {
+            return Err(JDBC.into());
+        }
         // A socket has no host, and may leave out the slashes before it: `unix:/run/redis.sock`.
         let socket = Some(rest).filter(|path| scheme.ends_with("unix") && path.starts_with('/'));
         let Some(rest) = rest.strip_prefix("//").or(socket).filter(|_| is_scheme(&scheme)) else {
@@ -66,6 +75,10 @@ impl Url {
             query.split('&').filter(|pair| !may_have_at(pair)).chain([plain_path, fragment]);
         if after_host.any(|part| part.contains('@')) {
             return Err(format!("the URL has an @ after its host; {ENCODE}"));
+        }
+        // Read as one host with a long path, `a/app,b/app` would share its locks with nobody.
+        if !authority.is_empty() && path.contains(',') {
+            return Err(COMMA_IN_PATH.into());
         }
 
         let some = |text: String| Some(text).filter(|text| !text.is_empty());

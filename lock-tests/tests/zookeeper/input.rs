@@ -21,6 +21,7 @@ fn a_bad_url_says_what_to_write_and_shows_no_password() {
         assert!(matches!(&error, Error::Config(text) if text.contains(hint)), "{rest}: {error}");
         assert!(!format!("{error:?}").contains("hunter2"));
     }
+    assert_eq!(config("zk://127.0.0.1/a%2Cb").path(), "a,b");
     assert!(ZooKeeperStore::new(config("redis://127.0.0.1")).is_err());
     assert!(ZooKeeperStore::new(config("zk://localhost,127.0.0.1,[::1]?tls_ca=a")).is_ok());
     let store = ZooKeeperStore::new(config("zk://app:hunter2@127.0.0.1,[::1]:2182/a")).unwrap();
