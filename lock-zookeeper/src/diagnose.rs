@@ -38,13 +38,8 @@ async fn version(nodes: &NodeClient) -> Finding {
         Some(version.chars().take_while(|c| c.is_ascii_digit() || *c == '.').collect::<String>())
     };
     let version = timeout(SRVR_TIMEOUT, ask).await.ok().flatten();
-    let is_old = nodes.driver.list_ephemerals("/").await.is_err_and(|e| e == Error::Unimplemented);
-    let unknown = if is_old { "before 3.6" } else { "3.6 or later" };
-    Finding {
-        topic: "version",
-        found: format!("ZooKeeper {}", version.as_deref().unwrap_or(unknown)),
-        fix: is_old.then(|| "upgrade to ZooKeeper 3.6 or later".into()),
-    }
+    let found = format!("ZooKeeper {}", version.as_deref().unwrap_or("3.6 or later"));
+    Finding { topic: "version", found, fix: None }
 }
 
 async fn rights(nodes: &NodeClient) -> Result<Finding> {

@@ -1,4 +1,4 @@
-//! The paths and contents of nodes: format version 1.
+//! The paths and contents of nodes: format version 2.
 
 use std::fmt::Write as _;
 
@@ -18,6 +18,8 @@ pub(crate) struct Layout {
     pub clock: String,
     /// The parent of every stamp.
     pub stamps: String,
+    /// Holds the token offset, if a client has had one.
+    pub token_offset: String,
 }
 
 impl Layout {
@@ -27,6 +29,7 @@ impl Layout {
             locks: format!("{root}/locks"),
             clock: format!("{root}/fencelock"),
             stamps: format!("{root}/fencelock/stamps"),
+            token_offset: format!("{root}/fencelock/token_offset"),
         }
     }
 

@@ -94,6 +94,10 @@ impl DistributedLock for ZooKeeperStore {
         stamps::stamped(&self.session.connection().await?.nodes, name).await
     }
 
+    async fn token_offset(&self, proposed: u64) -> Result<u64> {
+        claims::token_offset(&*self.session.connection().await?, proposed).await
+    }
+
     /// Claims end with their session, so only stamps need a sweep. It can wait for a connection
     /// that is up, and for a client that has the rights.
     async fn sweep(&self) -> Result<()> {

@@ -83,6 +83,8 @@ async fn sasl_users_share_locks_once_the_acl_of_locks_names_both() {
     drop(guard);
     granted(waiter).await.release().await.unwrap();
     zookeeper.open(config(&url)).stamp("job", PATIENCE).await.unwrap();
+    connect(&format!("{url}&token_offset={}", 1_u64 << 60)).await.unwrap();
+    assert!(u64::from(other.lock("job").await.unwrap().token()) > 1 << 60);
 }
 
 #[tokio::test]

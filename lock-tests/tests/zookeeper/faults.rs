@@ -4,15 +4,9 @@ use std::time::Duration;
 
 use lock_core::Loss;
 use lock_core::store::Moment;
-use lock_tests::servers::{Break, Proxy};
+use lock_tests::servers::{Break, Proxy, Setup};
 
 use super::*;
-
-/// `url` with only the server at `port`.
-fn through(url: &str, port: u16) -> String {
-    let hosts: Vec<String> = config(url).hosts().iter().map(ToString::to_string).collect();
-    url.replace(&hosts.join(","), &format!("127.0.0.1:{port}"))
-}
 
 /// Returns once the guard has been renewed for a whole lease more.
 async fn outlast_lease(guard: &Guard, locks: &Locks) {
@@ -228,4 +222,24 @@ async fn lost_data_is_seen_though_the_new_sessions_first_connection_breaks() {
         assert!(!proxy.awaits_reply());
         assert!(matches!(store.connect().await, Err(StoreError::Paused(_))), "{skip}");
     }
+}
+
+#[tokio::test]
+async fn a_client_that_sees_a_snapshot_restored_pauses_and_a_restart_is_no_reason_to() {
+    let zookeeper = zookeeper::single().await;
+    let (server, url) = (zookeeper.server(0), fresh(&zookeeper.url(), 100));
+    let store = zookeeper.open(config(&url));
+    let restart = async || {
+        zookeeper.strike("restart").await;
+        eventually("the client is back", || async { store.inspect("job").await.ok() }).await;
+    };
+    store.connect().await.unwrap();
+    server.exec(["cp", "-a", "/data/version-2", "/data/backup"]).await;
+    one(&store, Op::Join(claim("job", Mode::Exclusive))).await;
+    restart().await;
+    assert_eq!(store.connect().await, Ok(()));
+
+    server.exec(["sh", "-c", "rm -r /data/version-2 && mv /data/backup /data/version-2"]).await;
+    restart().await;
+    assert!(matches!(store.connect().await, Err(StoreError::Paused(_))));
 }

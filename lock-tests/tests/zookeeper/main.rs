@@ -9,6 +9,8 @@ mod input;
 mod limits;
 mod moving;
 mod neighbours;
+mod offset;
+mod old_server;
 
 use std::sync::Arc;
 
@@ -54,6 +56,12 @@ fn fresh(url: &str, lease: u32) -> String {
 
 fn config(url: &str) -> Config {
     url.parse().unwrap()
+}
+
+/// `url` with only the server at `port`.
+fn through(url: &str, port: u16) -> String {
+    let hosts: Vec<String> = config(url).hosts().iter().map(ToString::to_string).collect();
+    url.replace(&hosts.join(","), &format!("127.0.0.1:{port}"))
 }
 
 /// The path of a name that needs no encoding, in a store with no chroot.

@@ -10,6 +10,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{SetOnce, mpsc, oneshot};
 use zookeeper_client::{Error, Stat};
 
+use super::token_offset::WatchedOffset;
 use super::wakes::Wakes;
 use crate::error::{Result, connection_lost};
 use crate::nodes::NodeClient;
@@ -30,6 +31,7 @@ pub(crate) struct Connection {
     pub epoch: Mutex<Epoch>,
     pub(super) wakes: Arc<Wakes>,
     pub(super) jobs: mpsc::UnboundedSender<Job>,
+    pub(super) token_offset: tokio::sync::Mutex<Option<WatchedOffset>>,
     owned: Mutex<OwnedNodes>,
     next_tag: AtomicU64,
     abandoned: SetOnce<()>,
@@ -38,10 +40,10 @@ pub(crate) struct Connection {
 impl Connection {
     pub(crate) fn new(nodes: NodeClient, wakes: Arc<Wakes>, owned: OwnedNodes) -> (Self, Jobs) {
         let (jobs, receiver) = mpsc::unbounded_channel();
-        let (epoch, abandoned) = Default::default();
+        let (epoch, token_offset, abandoned) = Default::default();
         let next_tag = AtomicU64::new(ClaimId::random().0 as u64);
         let owned = Mutex::new(owned);
-        (Self { nodes, epoch, wakes, jobs, owned, next_tag, abandoned }, receiver)
+        (Self { nodes, epoch, wakes, jobs, token_offset, owned, next_tag, abandoned }, receiver)
     }
 
     pub(crate) fn check_pause(&self) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Packs many reads or writes into few requests.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
@@ -29,6 +30,8 @@ pub(crate) struct NodeClient {
     pub server: String,
     pub settings: Arc<Settings>,
     pub lease: Mutex<SessionLease>,
+    /// The last transaction that is known to have added or removed a queue under `/locks`.
+    pub last_queue_change: AtomicI64,
     /// The ACL for new nodes.
     acl: Mutex<Arc<[Acl]>>,
 }
@@ -42,7 +45,8 @@ impl NodeClient {
         dialed_at: Moment,
     ) -> Self {
         let lease = Mutex::new(SessionLease::new(driver.session_timeout(), dialed_at));
-        Self { driver, server, settings, lease, acl: Mutex::new(Arc::from(&*Acls::creator_all())) }
+        let acl = Mutex::new(Arc::from(&*Acls::creator_all()));
+        Self { driver, server, settings, lease, last_queue_change: AtomicI64::new(0), acl }
     }
 
     /// The timeout that the server gave, which is the real length of a lease.
@@ -183,6 +187,14 @@ impl NodeClient {
             _ => Err(request_error(Error::Unimplemented)),
         };
         Ok(results.into_iter().flatten().zip(reads).map(found).collect())
+    }
+
+    /// Fails on a server before 3.6, which lacks `multiRead`.
+    ///
+    /// Such a server answers ahead of all other replies and hangs up. So no earlier request may be
+    /// pending, or the driver would report only a broken connection.
+    pub(crate) async fn check_version(&self) -> Result<()> {
+        self.read(vec![Read::Data(self.settings.layout.locks.clone())]).await.map(drop)
     }
 
     /// Like `read`, but a follower first catches up with all that the leader has committed.

@@ -1,5 +1,7 @@
 //! Keeps the session alive, and notices a server that has gone silent.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use lock_core::store::{Moment, StoreError};
 use tokio::time::sleep_until;
 use zookeeper_client::Error;
@@ -20,7 +22,10 @@ pub(super) async fn send_heartbeats(nodes: &NodeClient) -> Result<()> {
             error = wait_for_silence(nodes, sent) => return Err(error),
         };
         match answer {
-            Ok((acl, _)) => nodes.inherit_acl(acl),
+            Ok((acl, stat)) => {
+                nodes.inherit_acl(acl);
+                nodes.last_queue_change.store(stat.pzxid, Relaxed);
+            }
             Err(Error::NoNode | Error::NoAuth) => {}
             Err(error) => return Err(request_error(error)),
         }

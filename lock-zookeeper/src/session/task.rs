@@ -2,8 +2,11 @@
 
 use std::mem;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use futures_util::future::try_join3;
 use lock_core::store::{Epoch, Moment, StoreError};
 use tokio::sync::{SetOnce, watch};
 use tokio::time::{sleep, timeout};
@@ -13,6 +16,7 @@ use super::dialer::{Dialed, Dialer};
 use super::heartbeat::send_heartbeats;
 use crate::claims::{
     Connection, Jobs, Wakes, delete_claims, delete_expired_claims, reconcile, run_jobs,
+    token_offset,
 };
 use crate::error::{Result, connection_lost};
 use crate::nodes::create_path;
@@ -31,6 +35,8 @@ pub(super) struct SessionTask {
     owned: OwnedNodes,
     /// When `/locks` was created, by the server's clock, and the session that last saw it.
     locks_created: Option<(i64, SessionId)>,
+    /// The latest `pzxid` of `/locks` that any connection has seen.
+    last_queue_change: i64,
     epoch: Epoch,
 }
 
@@ -40,9 +46,9 @@ impl SessionTask {
         wakes: Arc<Wakes>,
         status: watch::Sender<Status>,
     ) -> Self {
-        let (dialer, (owned, locks_created, epoch)) =
+        let (dialer, (owned, locks_created, last_queue_change, epoch)) =
             (Dialer::new(settings.clone()), Default::default());
-        Self { settings, wakes, status, dialer, owned, locks_created, epoch }
+        Self { settings, wakes, status, dialer, owned, locks_created, last_queue_change, epoch }
     }
 
     pub(super) async fn run(mut self, closing: Arc<SetOnce<()>>) {
@@ -101,6 +107,8 @@ impl SessionTask {
             () = close => Ok(()),
         };
         self.owned = connection.take_owned_nodes();
+        let seen = connection.nodes.last_queue_change.load(Relaxed);
+        self.last_queue_change = self.last_queue_change.max(seen);
         // Waiting callers are not notified of this, because they wait for the next attempt.
         self.status.send_if_modified(|status| {
             *status = None;
@@ -134,13 +142,22 @@ impl SessionTask {
             reconcile(connection).await?;
         }
         let (nodes, config) = (&connection.nodes, &self.settings.config);
-        let (acl, stat) = create_path(nodes, &self.settings.layout.locks).await?;
+        // These share one round trip. If the offset cannot be read, the call that needs it says so.
+        let ((), _, (acl, stat)) = try_join3(
+            nodes.check_version(),
+            token_offset(connection, 0).map(Ok),
+            create_path(nodes, &self.settings.layout.locks),
+        )
+        .await?;
         nodes.inherit_acl(acl);
-        // A store that has forgotten both the session and `/locks` has forgotten other clients'
-        // grants too, and their holders may not know yet.
+        // A store that has forgotten both the session and `/locks`, or has gone back to an older
+        // snapshot, has forgotten other clients' grants too. Their holders may not know yet.
         let session = nodes.driver.session_id();
         let before = self.locks_created.replace((stat.ctime, session));
-        if before.is_some_and(|(created, seen_by)| created != stat.ctime && seen_by != session) {
+        let was_emptied =
+            before.is_some_and(|(created, seen_by)| created != stat.ctime && seen_by != session);
+        let went_back = stat.pzxid < mem::replace(&mut self.last_queue_change, stat.pzxid);
+        if was_emptied || went_back {
             tracing::warn!(store = %config, "ZooKeeper has lost its data, so tokens may fall");
             self.epoch = Epoch::after(Moment::now()).with_lease(nodes.session_timeout());
         }
