@@ -18,7 +18,8 @@ pub trait Harness: Send + Sync + 'static {
     /// How many keys, nodes or rows the store has for names under the prefix of `config`.
     ///
     /// Count them with the store's own driver: claims and stamps, also expired ones that are not
-    /// deleted yet. Leave out what exists once for all names, such as the token counter.
+    /// deleted yet. Leave out what exists once for all names, such as the token counter
+    /// and the token offset.
     async fn stored(&self, config: &Config) -> usize;
 }
 

@@ -1,7 +1,7 @@
 //! The suite must catch each of these faults. It runs under the paused clock, so waits cost nothing.
 
 use std::panic::AssertUnwindSafe;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -25,6 +25,10 @@ enum Fault {
     PromisesAWholeLease,
     NeverSweeps,
     RefusesARepeatedTry,
+    AcceptsEveryOffset,
+    HidesTheOffsetFromOldClients,
+    /// This is no fault, since a backend may leave the method out.
+    KeepsNoOffset,
 }
 
 /// A claim that joined, and the client that made it.
@@ -41,6 +45,7 @@ struct Client {
     broken: Broken,
     config: Config,
     inner: Arc<dyn DistributedLock>,
+    first_offset: OnceLock<u64>,
 }
 
 #[async_trait]
@@ -56,7 +61,7 @@ impl Harness for Broken {
         } else {
             config.clone()
         });
-        Arc::new(Client { broken: self.clone(), config, inner })
+        Arc::new(Client { broken: self.clone(), config, inner, first_offset: OnceLock::new() })
     }
 
     async fn stored(&self, config: &Config) -> usize {
@@ -204,7 +209,20 @@ impl DistributedLock for Client {
     }
 
     async fn stamped(&self, name: &str) -> Result<Option<Duration>, StoreError> {
-        self.inner.stamped(name).await
+        // A store with some latency lets racing clients all read before any of them writes.
+        let stamped = self.inner.stamped(name).await;
+        tokio::task::yield_now().await;
+        stamped
+    }
+
+    async fn token_offset(&self, proposed: u64) -> Result<u64, StoreError> {
+        let recorded = self.inner.token_offset(proposed).await?;
+        Ok(match self.broken.fault {
+            Fault::KeepsNoOffset => proposed,
+            Fault::AcceptsEveryOffset if proposed != 0 => proposed,
+            Fault::HidesTheOffsetFromOldClients => *self.first_offset.get_or_init(|| recorded),
+            _ => recorded,
+        })
     }
 }
 
@@ -234,6 +252,13 @@ catches! {
     catches_a_check_that_promises_a_whole_lease: PromisesAWholeLease by claim_stays_until_the_time_it_was_told;
     catches_claims_that_are_never_swept: NeverSweeps by crashed_client_leaves_nothing;
     catches_a_repeated_try_that_says_busy: RefusesARepeatedTry by store_follows_the_admission_rule;
+    catches_two_offsets_that_both_win: AcceptsEveryOffset by one_token_offset_wins_and_is_adopted;
+    catches_an_offset_that_a_running_client_misses: HidesTheOffsetFromOldClients by one_token_offset_wins_and_is_adopted;
     catches_names_that_ignore_case: IgnoresCase by similar_names_are_separate_locks, listing_goes_by_prefix;
     catches_a_withdrawal_that_does_nothing: KeepsClaims by try_right_after_a_drop_succeeds, cancelled_waiter_leaves_no_claim, cancellation_at_any_step_frees_the_lock, cancelled_release_still_releases, run_releases_on_every_path, close_ends_guards_and_waiters, guard_drops_outside_a_runtime, timeout_says_busy_and_leaves;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_backend_that_keeps_no_offset_skips_that_case() {
+    assert!(passes(Fault::KeepsNoOffset, cases::one_token_offset_wins_and_is_adopted).await);
 }

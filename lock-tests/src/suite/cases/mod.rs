@@ -8,6 +8,7 @@ mod load;
 mod loss;
 mod model;
 mod modes;
+mod offset;
 mod order;
 mod recipes;
 mod several;
@@ -35,6 +36,7 @@ pub use self::load::*;
 pub use self::loss::*;
 pub use self::model::*;
 pub use self::modes::*;
+pub use self::offset::*;
 pub use self::order::*;
 pub use self::recipes::*;
 pub use self::several::*;
@@ -104,6 +106,7 @@ macro_rules! each_case {
             semaphore_fills_and_never_overflows
             any_release_frees_a_slot
             slots_must_agree
+            one_token_offset_wins_and_is_adopted
             waiters_are_served_in_order
             one_batch_keeps_its_order
             try_does_not_jump_the_queue
