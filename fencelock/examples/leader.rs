@@ -1,7 +1,8 @@
 //! One leader among any number of copies, with a graceful shutdown.
 //!
-//! Start it in two terminals with the same `FENCELOCK_URL`. Ctrl-C makes the leader finish its
-//! round and hand over at once. If it is killed, the other leads within about a lease.
+//! Start `FENCELOCK_URL=redis://127.0.0.1 cargo run --features redis --example leader` in two
+//! terminals. Ctrl-C makes the leader finish its round and hand over at once. If it is killed, the
+//! other leads within about a lease.
 
 use std::time::Duration;
 
@@ -17,9 +18,11 @@ async fn schedule(term: Term) -> Result<(), Error> {
 }
 
 #[tokio::main]
-async fn main() -> Result<(), Error> {
-    let locks =
-        fencelock::connect(std::env::var("FENCELOCK_URL").unwrap_or("memory://".into())).await?;
+async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let url = std::env::var("FENCELOCK_URL").map_err(
+        |_| "set FENCELOCK_URL to a store that all copies share, as in redis://127.0.0.1",
+    )?;
+    let locks = fencelock::connect(url).await?;
 
     let mut follower = locks.follow("scheduler");
     tokio::spawn(async move {
@@ -32,5 +35,5 @@ async fn main() -> Result<(), Error> {
     });
 
     locks.lock("scheduler").lead(tokio::signal::ctrl_c(), schedule).await?;
-    locks.close().await
+    Ok(locks.close().await?)
 }

@@ -1,7 +1,8 @@
 //! An axum service whose slow pages are each built once, however many requests miss the cache.
 //!
-//! Run it, and then `curl http://127.0.0.1:3000/pages/home` from several terminals at once. An
-//! argument gives another address. A real fleet shares the cache, as it shares `FENCELOCK_URL`.
+//! Run it as `FENCELOCK_URL=redis://127.0.0.1 cargo run --features redis --example service`, and
+//! then `curl http://127.0.0.1:3000/pages/home` from several terminals at once. An argument gives
+//! another address. A real fleet shares the cache, as it shares the store.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -42,9 +43,11 @@ async fn page(
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let url = std::env::var("FENCELOCK_URL").map_err(
+        |_| "set FENCELOCK_URL to a store that all copies share, as in redis://127.0.0.1",
+    )?;
     // Lazily, so that the service starts, and serves what is cached, while the store is down.
-    let locks =
-        fencelock::connect_lazy(std::env::var("FENCELOCK_URL").unwrap_or("memory://".into()))?;
+    let locks = fencelock::connect_lazy(url)?;
     let app = App { locks: locks.clone(), cache: Arc::default() };
     let router =
         axum::Router::new().route("/pages/{name}", axum::routing::get(page)).with_state(app);

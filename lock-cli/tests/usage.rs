@@ -2,9 +2,7 @@
 #![cfg(target_os = "linux")]
 #![cfg(test)]
 
-use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
-use std::process::{Command, Output, Stdio};
+use std::process::{Command, Output};
 
 const FENCELOCK: &str = env!("CARGO_BIN_EXE_fencelock");
 
@@ -29,63 +27,10 @@ fn shell(line: &str) -> (i32, String, String) {
 }
 
 #[test]
-fn status_is_the_commands_or_128_plus_its_signal() {
-    for (line, status) in [("true", 0), ("exit 7", 7), ("exit 255", 255), ("kill -9 $$", 137)] {
-        assert_eq!(fencelock(&["run", "job", "-c", line]), (status, "".into(), "".into()));
-    }
-}
-
-#[test]
-fn command_that_cannot_start_gives_69() {
-    for program in ["/no/such/program", "/dev/null", ""] {
-        let (status, _, error) = fencelock(&["run", "job", program]);
-        assert!(status == 69 && error.contains(&format!("cannot run {program:?}")), "{error}");
-    }
-}
-
-#[test]
-fn script_without_an_interpreter_line_goes_to_the_shell() {
-    let directory = tempfile::tempdir().unwrap();
-    let path = directory.path().join("script");
-    // Written by another process: a fork in this one could keep the file busy.
-    shell(&format!("echo 'echo ran $1' > {}", path.display()));
-    std::fs::set_permissions(&path, PermissionsExt::from_mode(0o755)).unwrap();
-    assert_eq!(fencelock(&["run", "job", path.to_str().unwrap(), "it"]).1, "ran it\n");
-}
-
-#[test]
-fn command_gets_its_arguments_input_and_variables() {
-    let line = r#"cat; echo "$FENCELOCK_NAME $*"; test "$FENCELOCK_TOKEN" -gt 0"#;
-    let args = ["run", "a 'b'", "sh", "-c", line, "sh", "--url", "--", "-n", "--help"];
-    let mut run = command(FENCELOCK, &args);
-    let mut run = run.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    run.stdin.take().unwrap().write_all(b"input\n").unwrap();
-    let (status, output, _) = seen(run.wait_with_output().unwrap());
-    assert_eq!((status, &*output), (0, "input\na 'b' --url -- -n --help\n"));
-}
-
-#[test]
-fn command_inherits_descriptors_and_ignored_signals_and_nothing_else() {
-    let probe = r#"sh -c 'ls /proc/$$/fd; grep -E "^Sig(Ign|Blk)" /proc/self/status'"#;
-    let inherited = |wrapper: &str| {
-        let (_, output, _) = shell(&format!("trap '' HUP; {wrapper} {probe} 7</dev/null"));
-        // The upper half is the real-time signals, some of which libc keeps for itself.
-        let short = |line: &str| line.get(line.len().saturating_sub(7)..).unwrap().to_owned();
-        output.lines().map(short).collect::<Vec<_>>()
-    };
-    assert!(inherited("").contains(&"7".into()));
-    assert_eq!(inherited("$0 run job"), inherited(""));
-}
-
-#[test]
-fn status_survives_an_ignored_sigchld() {
-    assert_eq!(shell("env --ignore-signal=CHLD $0 run job -c 'exit 7'").0, 7);
-}
-
-#[test]
 fn mistake_gives_64_and_one_line_that_says_what_to_type() {
     let long = "n".repeat(1025);
-    let mistakes: [(&[&str], &str); 17] = [
+    let url = format!("redis://127.0.0.1:{}", lock_tests::servers::free_port());
+    let mistakes: [(&[&str], &str); 20] = [
         (&[], "run, status, list"),
         (&["stats", "job"], "stats"),
         (&["run", "job"], "<COMMAND>"),
@@ -96,8 +41,11 @@ fn mistake_gives_64_and_one_line_that_says_what_to_type() {
         (&["run", "--slots", "0", "job", "true"], "--slots"),
         (&["run", "-s", "--slots", "2", "job", "true"], "cannot be used with"),
         (&["run", "--cooldown", "5", "job", "true"], "such as 90s"),
-        (&["run", "--max-hold", "0s", "job", "true"], "max_hold is zero"),
-        (&["run", "", "true"], "empty"),
+        (&["run", "--url", &url, "--max-hold", "0s", "job", "true"], "max_hold is zero"),
+        (&["run", "--url", &url, "", "true"], "empty"),
+        (&["run", "job", "echo", "ran"], "memory:// excludes no other process"),
+        (&["run", "--url", " Memory://?lease=1s", "job", "echo", "ran"], "as in redis://"),
+        (&["list", "--url", "jdbc:mysql://127.0.0.1/app"], "leave that out"),
         (&["status", &long], "the limit is 1024"),
         (&["break", "job", "--token", "x\n\x1b"], "a token is a whole number"),
         (&["list", "--url", ""], "FENCELOCK_URL"),
@@ -120,7 +68,7 @@ fn there_is_no_default_store() {
 fn password_reaches_no_output() {
     let url = format!("redis://app:hunter2@127.0.0.1:{}", lock_tests::servers::free_port());
     let (typo, unencoded) = (format!("--uri={url}"), url.replace("2@", "2/x@"));
-    let mistakes: [&[&str]; 9] = [
+    let mistakes: [&[&str]; 8] = [
         &["--help"],
         &["run", "--help"],
         &[&url, "check"],
@@ -129,7 +77,6 @@ fn password_reaches_no_output() {
         &["check", "--url", &unencoded],
         &["check"],
         &["run", "-w", &url, "job", "true"],
-        &["run", "--url", "memory://", "job", &url],
     ];
     for args in mistakes {
         let output = command(FENCELOCK, args).env("FENCELOCK_URL", &url).output().unwrap();
@@ -140,7 +87,7 @@ fn password_reaches_no_output() {
 }
 
 #[test]
-fn url_with_a_password_is_no_name_and_other_urls_are() {
+fn url_with_a_password_is_no_name() {
     for url in [
         "redis://:hunter2@127.0.0.1",
         "mysql://app:hunter2/x@127.0.0.1/app",
@@ -151,9 +98,6 @@ fn url_with_a_password_is_no_name_and_other_urls_are() {
             assert_eq!((status, &*output), (64, ""), "{args:?}: {error}");
             assert!(error.contains("use --url") && !error.contains("hunter2"), "{error}");
         }
-    }
-    for name in ["https://127.0.0.1:8080/@ann", "ssh://git@127.0.0.1:22", "mail:ann@localhost"] {
-        assert_eq!(fencelock(&["run", name, "true"]).0, 0, "{name}");
     }
 }
 

@@ -32,6 +32,11 @@ use crate::text::human;
 const PROMPT: Duration = Duration::from_millis(50);
 
 pub(crate) async fn run(locks: &Locks, args: &Run) -> Result<(), Exit> {
+    if locks.config().scheme() == "memory" {
+        return Err(Exit::usage(
+            "memory:// excludes no other process; give --url or FENCELOCK_URL a server, as in redis://HOST:6379",
+        ));
+    }
     let mut signals = Signals::catch().map_err(Exit::cannot_start)?;
     // The supervisor starts up while the lock is asked for.
     let job = Job::prepare(&command(args), signals.interruption.clone()).map_err(|error| {

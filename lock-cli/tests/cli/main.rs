@@ -2,6 +2,7 @@
 #![cfg(target_os = "linux")]
 #![cfg(test)]
 
+mod command;
 mod crowd;
 mod flock;
 mod inspect;
@@ -52,6 +53,14 @@ on!(zookeeper:);
 
 // What does not depend on the store runs on one.
 on!(redis:
+    command::status_is_the_commands_or_128_plus_its_signal,
+    command::command_that_cannot_start_gives_69,
+    command::url_in_place_of_the_command_shows_no_password,
+    command::url_without_a_password_is_a_name,
+    command::script_without_an_interpreter_line_goes_to_the_shell,
+    command::command_gets_its_arguments_input_and_variables,
+    command::command_inherits_descriptors_and_ignored_signals_and_nothing_else,
+    command::status_survives_an_ignored_sigchld,
     flock::options_and_statuses_are_those_of_flock,
     inspect::names_and_labels_cannot_command_the_terminal,
     inspect::break_hits_only_the_token_given,
