@@ -1,7 +1,9 @@
 //! The history checker on real servers. `scripts/soak` runs these same tests for longer.
 #![cfg(feature = "servers")]
 
-use lock_tests::history::{History, Lock, Plan};
+use std::time::Duration;
+
+use lock_tests::history::{History, Lock, Plan, Violation};
 use lock_tests::servers::{LEASE, Setup};
 
 fn setting<T: std::str::FromStr<Err: std::fmt::Debug>>(name: &str) -> Option<T> {
@@ -14,6 +16,7 @@ fn plan(lock: Lock) -> Plan {
         lock,
         lease: LEASE,
         only: None,
+        except: &[],
         seed: setting("FENCELOCK_TEST_SEED").unwrap_or_else(|| fastrand::u64(..)),
         grants: setting("FENCELOCK_TEST_GRANTS").unwrap_or(2000),
         faults: setting("FENCELOCK_TEST_FAULTS").unwrap_or(1),
@@ -35,8 +38,24 @@ async fn keeps_its_promises(setup: impl Setup) {
     assert!(history.most_holders("pages") > 1, "readers never shared");
 }
 
+/// Only this loss of data strikes. A second holder shows only while the first still trusts its
+/// lock, so the lease must outlast the fault even on a busy machine.
+fn losses_of_data(fault: &'static str, lease: Duration, lock: Lock) -> Plan {
+    Plan { lease, only: Some(fault), faults: 2, grants: 500, ..plan(lock) }
+}
+
+/// Whether a loss of data shows as two holders is a race, so it gets several runs to do so.
+async fn is_caught(plan: impl Fn() -> Plan, setup: &dyn Setup) {
+    for _ in 0..10 {
+        let violations = run(plan(), setup).await.violations();
+        if violations.iter().any(|violation| matches!(violation, Violation::Overlap(_))) {
+            return;
+        }
+    }
+    panic!("no two guards ever overlapped");
+}
+
 mod redis {
-    use lock_tests::history::Violation;
     use lock_tests::servers::redis::{cluster, replicated, single};
 
     use super::*;
@@ -66,38 +85,23 @@ mod redis {
         assert!(ending.errors.contains("contend"), "{ending}");
     }
 
-    /// A second holder shows only if the server is back while the first still trusts its lock. The
-    /// long lease leaves time for that on a busy machine.
-    fn losses_of_data(lock: Lock) -> Plan {
-        Plan { lease: 4 * LEASE, only: Some("restart empty"), faults: 2, grants: 500, ..plan(lock) }
-    }
-
-    /// The control for the two that follow.
-    #[tokio::test]
-    async fn strict_safety_survives_losses_of_data() {
-        assert_eq!(run(losses_of_data(Lock::Strict), &single().await).await.violations(), []);
+    fn empty_restarts(lock: Lock) -> Plan {
+        losses_of_data("restart empty", 4 * LEASE, lock)
     }
 
     #[tokio::test]
-    async fn relaxed_safety_is_caught() {
-        is_caught(Lock::Relaxed).await;
+    async fn empty_restart_is_survived() {
+        assert_eq!(run(empty_restarts(Lock::Strict), &single().await).await.violations(), []);
     }
 
     #[tokio::test]
-    async fn bare_set_nx_is_caught() {
-        is_caught(Lock::Bare).await;
+    async fn empty_restart_catches_relaxed_safety() {
+        is_caught(|| empty_restarts(Lock::Relaxed), &single().await).await;
     }
 
-    /// Whether a loss of data shows as two holders is a race, so it gets several runs to do so.
-    async fn is_caught(lock: Lock) {
-        let setup = single().await;
-        for _ in 0..10 {
-            let violations = run(losses_of_data(lock), &setup).await.violations();
-            if violations.iter().any(|violation| matches!(violation, Violation::Overlap(_))) {
-                return;
-            }
-        }
-        panic!("no two guards ever overlapped");
+    #[tokio::test]
+    async fn empty_restart_catches_a_bare_set_nx() {
+        is_caught(|| empty_restarts(Lock::Bare), &single().await).await;
     }
 }
 
@@ -109,8 +113,12 @@ mod zookeeper {
 }
 
 mod mysql {
+    use lock_tests::servers::mysql::replicated;
+
+    use super::*;
+
     #[tokio::test]
     async fn replicated_store_keeps_its_promises() {
-        super::keeps_its_promises(lock_tests::servers::mysql::replicated().await).await;
+        keeps_its_promises(replicated().await).await;
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{History, Party, WORKERS};
+use super::{History, Party};
 use crate::worker::{Access, Ending, Grant};
 
 /// A grant, and the last time at which its guard said that it was held.
@@ -47,7 +47,7 @@ impl History {
         let stalls = self.faults.iter().filter(|fault| !fault.awaited.is_empty());
         found.extend(stalls.map(|fault| Violation::Stalled(fault.struck, fault.awaited.clone())));
         found.extend(self.failures.iter().cloned().map(Violation::Failed));
-        found.extend((self.done < WORKERS).then(|| Violation::Unfinished(WORKERS - self.done)));
+        found.extend((self.unfinished() > 0).then(|| Violation::Unfinished(self.unfinished())));
         found.extend((self.left_over > 0).then_some(Violation::LeftOver(self.left_over)));
         found
     }

@@ -1,6 +1,8 @@
 //! The history checker: workers take locks while faults strike, and a pure check judges the record.
 
 mod check;
+mod launcher;
+mod newcomers;
 mod run;
 mod summary;
 #[cfg(test)]
@@ -19,6 +21,7 @@ pub const BRISK: [&str; 5] = ["a", "b", "c", "pages", "pool"];
 /// The mutexes that workers hold across renewals and faults.
 pub const SLOW: [&str; 3] = ["slow-a", "slow-b", "slow-c"];
 
+/// How many workers stay for the whole run. Newcomers have the numbers after theirs.
 const WORKERS: usize = 4;
 
 /// What happened in one run.
@@ -39,6 +42,8 @@ pub struct History {
     failures: Vec<String>,
     /// The workers that ended although no fault had killed them.
     deaths: Vec<Ending>,
+    /// How many workers arrived during the run.
+    newcomers: usize,
     done: usize,
     left_over: usize,
 }
@@ -97,6 +102,11 @@ impl History {
     fn fault(&mut self, name: String, struck: Duration, healed: Duration) {
         let awaited = (0..WORKERS).map(Party::Worker).chain(BRISK.map(Party::Name)).collect();
         self.faults.push(Fault { name, struck, healed, awaited, resumed: healed });
+    }
+
+    /// How many workers have yet to report that they are done.
+    fn unfinished(&self) -> usize {
+        (WORKERS + self.newcomers).saturating_sub(self.done)
     }
 
     fn has_resumed(&self) -> bool {

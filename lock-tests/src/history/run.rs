@@ -5,13 +5,17 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use fastrand::Rng;
-use tokio::process::Command;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
+use super::launcher::Launcher;
+use super::newcomers::Newcomers;
 use super::{History, WORKERS};
 use crate::servers::{Setup, isolated, poll};
 use crate::worker::{Report, Worker, now};
+
+/// Enough time for a new process to start and ask for its locks.
+const HEAD_START: Duration = Duration::from_millis(500);
 
 /// The lock that the workers use.
 #[derive(Clone, Copy, Debug)]
@@ -33,8 +37,11 @@ pub struct Plan {
     pub lock: Lock,
     /// The lease, to which long holds and stops are scaled.
     pub lease: Duration,
-    /// One of the set-up's faults, if no other kind is to strike.
+    /// One of the set-up's faults, if no other kind is to strike. Every other time, it then strikes
+    /// while all workers are stopped, so that a new process is the first to meet it.
     pub only: Option<&'static str>,
+    /// The set-up's faults that are not to strike.
+    pub except: &'static [&'static str],
     /// Decides the faults and the workers' choices, but not their timing.
     pub seed: u64,
     /// The least number of grants, which are spread evenly between the faults.
@@ -49,12 +56,15 @@ enum Fault {
     StopBriefly,
     StopPastLease,
     Store(&'static str),
+    /// A fault of the store that only a newcomer is there to notice.
+    StoreUnseen(&'static str),
 }
 
 struct Run<'a> {
     plan: &'a Plan,
     setup: &'a dyn Setup,
-    url: String,
+    launcher: Arc<Launcher>,
+    newcomers: Newcomers,
     rng: Rng,
     workers: Vec<Worker>,
     reports: mpsc::UnboundedSender<Report>,
@@ -81,11 +91,21 @@ impl Plan {
             }
         });
 
-        let rng = Rng::with_seed(self.seed);
+        let mut rng = Rng::with_seed(self.seed);
+        let job = if let Lock::Bare = self.lock { "contend-bare" } else { "contend" };
+        let launcher = Arc::new(Launcher { programs: self.programs.clone(), job, url });
+        let newcomers = Newcomers::start(
+            Arc::clone(&launcher),
+            self.lease,
+            rng.fork(),
+            Arc::clone(&history),
+            reports.clone(),
+        );
         let mut run = Run {
             plan: self,
             setup,
-            url,
+            launcher,
+            newcomers,
             rng,
             workers: vec![],
             reports,
@@ -101,16 +121,17 @@ impl Plan {
 
 impl Run<'_> {
     fn spawn(&mut self, number: usize) -> Worker {
-        let job = if let Lock::Bare = self.plan.lock { "contend-bare" } else { "contend" };
-        let mut command = Command::new(&self.plan.programs[number % self.plan.programs.len()]);
-        command.args([job, &self.url, &number.to_string(), &self.rng.u64(..).to_string()]);
-        Worker::spawn(&mut command, self.reports.clone())
+        self.launcher.spawn(number, self.rng.u64(..), self.reports.clone())
     }
 
     fn schedule(&mut self) -> Vec<Fault> {
         let mut kinds = vec![Fault::Kill, Fault::StopBriefly, Fault::StopPastLease];
-        kinds.extend(self.setup.faults().into_iter().map(Fault::Store));
-        let kinds = self.plan.only.map_or(kinds, |name| vec![Fault::Store(name)]);
+        let allowed =
+            self.setup.faults().into_iter().filter(|name| !self.plan.except.contains(name));
+        kinds.extend(allowed.map(Fault::Store));
+        if let Some(name) = self.plan.only {
+            kinds = vec![Fault::Store(name), Fault::StoreUnseen(name)];
+        }
         let mut faults = kinds.repeat(self.plan.faults.div_ceil(kinds.len()).max(1));
         self.rng.shuffle(&mut faults);
         faults
@@ -153,14 +174,27 @@ impl Run<'_> {
             }
             // A holder that is stopped cannot learn that the store has forgotten it.
             Fault::Store(name) if self.rng.bool() => {
-                tokio::join!(self.setup.strike(name), self.stop(victim, part_of_lease));
+                tokio::join!(self.strike_store(name), self.stop(victim, part_of_lease));
                 format!("{name}, with a worker stopped")
             }
             Fault::Store(name) => {
-                self.setup.strike(name).await;
+                self.strike_store(name).await;
                 name.into()
             }
+            Fault::StoreUnseen(name) => {
+                self.workers.iter().for_each(Worker::stop);
+                self.strike_store(name).await;
+                sleep(HEAD_START).await;
+                self.workers.iter().for_each(Worker::resume);
+                format!("{name}, with the four workers stopped")
+            }
         }
+    }
+
+    /// A new process arrives as soon as the store is back.
+    async fn strike_store(&self, fault: &str) {
+        self.setup.strike(fault).await;
+        self.newcomers.call();
     }
 
     async fn stop(&self, worker: usize, span: Duration) {
@@ -172,11 +206,12 @@ impl Run<'_> {
     /// The workers stay connected while the store is counted, so a claim that one of them has
     /// forgotten but keeps alive is found.
     async fn finish(mut self) {
+        let _last_newcomers = self.newcomers.stop().await;
         for worker in &mut self.workers {
             worker.cue().await;
         }
-        if self.until(|history| history.done == WORKERS).await {
-            let config = self.url.parse().expect("a valid URL");
+        if self.until(|history| history.unfinished() == 0).await {
+            let config = self.launcher.url.parse().expect("a valid URL");
             let count = || async {
                 let stored = self.setup.stored(&config).await;
                 self.history.lock().unwrap().left_over = stored;

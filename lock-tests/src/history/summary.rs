@@ -66,10 +66,11 @@ impl fmt::Display for History {
         let violations = self.violations();
         writeln!(
             f,
-            "seed {}: {} grants, {} faults in {}, {} guards lost, {} stale writes refused, {} violations",
+            "seed {}: {} grants, {} faults and {} new processes in {}, {} guards lost, {} stale writes refused, {} violations",
             self.seed,
             self.guards.len(),
             self.faults.len(),
+            self.newcomers,
             self.time(self.guards.values().copied().max().unwrap_or_default()),
             self.lost,
             self.refused,

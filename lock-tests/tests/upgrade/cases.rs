@@ -93,6 +93,32 @@ pub async fn cooldown_holds_across_versions(store: &Store) {
     }
 }
 
+pub async fn offset_of_the_last_release_is_honoured(store: &Store) {
+    offset_is_honoured(store, Old, New).await;
+}
+
+pub async fn offset_of_the_current_code_is_honoured(store: &Store) {
+    offset_is_honoured(store, New, Old).await;
+}
+
+async fn offset_is_honoured(store: &Store, first: Version, second: Version) {
+    const OFFSET: u64 = 1 << 60;
+    let mut tokens = vec![OFFSET, store.token_with_offset(first, OFFSET).await.unwrap()];
+    for (version, wrong) in [(second, OFFSET + 1), (second, OFFSET - 1), (first, OFFSET + 1)] {
+        let refusal = store.token_with_offset(version, wrong).await.unwrap_err();
+        assert!(refusal.contains("not the one that its other clients have"), "{refusal}");
+    }
+    for version in [second, first] {
+        tokens.push(store.token_with_offset(version, OFFSET).await.unwrap());
+    }
+    // A client of the current code needs no option, whether it is new or was already running.
+    tokens.push(store.token_with_offset(New, 0).await.unwrap());
+    let holder = store.take(New, Exclusive).await;
+    tokens.push(holder.token);
+    holder.release().await;
+    assert!(tokens.is_sorted_by(|earlier, later| earlier < later), "a token fell: {tokens:?}");
+}
+
 /// The history check, with two workers of each version.
 pub async fn mixed_fleet_keeps_its_promises(setup: &dyn Setup) {
     let plan = Plan {
@@ -100,6 +126,8 @@ pub async fn mixed_fleet_keeps_its_promises(setup: &dyn Setup) {
         lock: Lock::Strict,
         lease: LEASE,
         only: None,
+        // The last release does not notice these losses of data.
+        except: &["flush", "delete some keys", "truncate", "restore a dump"],
         seed: std::env::var("FENCELOCK_TEST_SEED")
             .map_or_else(|_| fastrand::u64(..), |seed| seed.parse().unwrap()),
         grants: 1000,

@@ -99,6 +99,25 @@ impl Store {
         }
     }
 
+    /// The token of one grant to a new client with this `token_offset`, or why it was refused.
+    pub async fn token_with_offset(&self, version: Version, offset: u64) -> Result<u64, String> {
+        let url = format!("{}&token_offset={offset}", self.url);
+        match version {
+            Version::Old => {
+                let mut command = self.old(&["run", JOB, "printenv", "FENCELOCK_TOKEN"]);
+                let ended = command.env("FENCELOCK_URL", url).output().await.unwrap();
+                let token = String::from_utf8_lossy(&ended.stdout).trim().parse();
+                token.map_err(|_| String::from_utf8_lossy(&ended.stderr).into_owned())
+            }
+            Version::New => {
+                let locks = fencelock::connect(url).await.map_err(|error| error.to_string())?;
+                let token = locks.lock(JOB).await.unwrap().token();
+                locks.close().await.unwrap();
+                Ok(token.into())
+            }
+        }
+    }
+
     fn ask(&self, version: Version, mode: Mode) -> JoinHandle<Holder> {
         match version {
             Version::Old => {

@@ -25,6 +25,8 @@ macro_rules! on {
                 readers_share_across_versions_and_exclude_writers,
                 slots_are_counted_across_versions,
                 cooldown_holds_across_versions,
+                offset_of_the_last_release_is_honoured,
+                offset_of_the_current_code_is_honoured,
             );
 
             /// It strikes the server, so it needs one of its own.
