@@ -225,21 +225,21 @@ async fn lost_data_is_seen_though_the_new_sessions_first_connection_breaks() {
 }
 
 #[tokio::test]
-async fn a_client_that_sees_a_snapshot_restored_pauses_and_a_restart_is_no_reason_to() {
+async fn a_client_pauses_after_a_restored_snapshot_but_not_after_a_restart() {
     let zookeeper = zookeeper::single().await;
-    let (server, url) = (zookeeper.server(0), fresh(&zookeeper.url(), 100));
+    let (server, url) = (zookeeper.server(0), fresh(&zookeeper.url(), 16));
     let store = zookeeper.open(config(&url));
-    let restart = async || {
+    let lock_and_restart = async |name: &str, before_restart: &str| {
+        one(&store, Op::Join(claim(name, Mode::Exclusive))).await;
+        // The client sees `/locks` in its heartbeats, of which it sends 16 in a lease.
+        tokio::time::sleep(store.config().lease() / 8).await;
+        server.exec(["sh", "-c", before_restart]).await;
         zookeeper.strike("restart").await;
-        eventually("the client is back", || async { store.inspect("job").await.ok() }).await;
+        eventually("the client is back", || async { store.inspect(name).await.ok() }).await;
+        store.connect().await
     };
-    store.connect().await.unwrap();
+    assert_eq!(lock_and_restart("kept", "true").await, Ok(()));
     server.exec(["cp", "-a", "/data/version-2", "/data/backup"]).await;
-    one(&store, Op::Join(claim("job", Mode::Exclusive))).await;
-    restart().await;
-    assert_eq!(store.connect().await, Ok(()));
-
-    server.exec(["sh", "-c", "rm -r /data/version-2 && mv /data/backup /data/version-2"]).await;
-    restart().await;
-    assert!(matches!(store.connect().await, Err(StoreError::Paused(_))));
+    let restore = "rm -r /data/version-2 && mv /data/backup /data/version-2";
+    assert!(matches!(lock_and_restart("lost", restore).await, Err(StoreError::Paused(_))));
 }

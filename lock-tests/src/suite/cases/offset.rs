@@ -31,7 +31,7 @@ pub async fn one_token_offset_wins_and_is_adopted(case: &Case) {
     if recorded == 0 {
         // Unlike `eprintln!`, this is shown for a test that passes.
         let note = "one_token_offset_wins_and_is_adopted is SKIPPED: the backend keeps no offset";
-        writeln!(std::io::stderr(), "{note}").unwrap();
+        let _ = writeln!(std::io::stderr(), "{note}");
     } else {
         assert!(offsets.contains(&recorded), "nobody proposed {recorded}");
         for ((offset, rival), result) in offsets.into_iter().zip(&rivals).zip(results) {
