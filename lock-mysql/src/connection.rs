@@ -30,7 +30,7 @@ pub(crate) fn transaction_timeout(config: &Config) -> u64 {
 pub(crate) fn session_settings(config: &Config) -> String {
     format!(
         "SET SESSION sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', autocommit = 1, \
-           character_set_connection = utf8mb4, group_concat_max_len = 65536, \
+           time_zone = '+00:00', character_set_connection = utf8mb4, group_concat_max_len = 65536, \
            completion_type = 0, sql_safe_updates = 0, sql_big_selects = 1, sql_select_limit = {}, \
            wait_timeout = {idle}, @idle_timeout = {idle}, net_write_timeout = {}, \
            innodb_lock_wait_timeout = 2, lock_wait_timeout = 2 \
@@ -40,6 +40,10 @@ pub(crate) fn session_settings(config: &Config) -> String {
         transaction_timeout(config),
         idle = idle_timeout(config),
     )
+}
+
+pub(crate) fn incomplete_reply() -> Failure {
+    Failure::unavailable("the server did not answer every statement")
 }
 
 /// The server's reply to one statement.
@@ -55,10 +59,21 @@ impl Reply {
     pub(crate) fn value<'r, T: Decode<'r, MySql>>(&'r self, column: usize) -> Result<T, Failure> {
         Ok(self.rows.first().ok_or(sqlx::Error::RowNotFound)?.try_get_unchecked(column)?)
     }
+
+    /// A column of every row.
+    pub(crate) fn column<'r, T: Decode<'r, MySql>>(
+        &'r self,
+        index: usize,
+    ) -> Result<Vec<T>, Failure> {
+        self.rows.iter().map(|row| Ok(row.try_get_unchecked(index)?)).collect()
+    }
 }
 
 pub(crate) struct Connection {
     driver: MySqlConnection,
+    /// The session's `CONNECTION_ID()` at its last check. It changes if a proxy keeps the
+    /// connection open and moves it to another session, as after a restart or a failover.
+    pub id: u64,
     /// When the last request was sent.
     pub last_sent: Moment,
     /// False after a request has failed, and while one is running, since its call may be dropped.
@@ -67,7 +82,7 @@ pub(crate) struct Connection {
 
 impl Connection {
     pub(crate) fn new(driver: MySqlConnection) -> Self {
-        Self { driver, last_sent: Moment::now(), is_reusable: true }
+        Self { driver, id: 0, last_sent: Moment::now(), is_reusable: true }
     }
 
     /// Sends statements in one round trip, and returns a reply for each.
@@ -99,6 +114,21 @@ impl Connection {
     /// Like [`Self::request`], but as a step of the login, which has a time limit of its own.
     pub(crate) async fn login_request(&mut self, sql: &str) -> Result<Vec<Reply>, Failure> {
         login_step(self.request(sql)).await?
+    }
+
+    /// Runs a transaction of a server check, and says whether it set `@written` to more than 0.
+    pub(crate) async fn compare_and_set(
+        &mut self,
+        statements: &[String],
+        config: &Config,
+    ) -> Result<bool, Failure> {
+        let sql = format!(
+            "SET wait_timeout = {}; BEGIN; {}; COMMIT; SET wait_timeout = @idle_timeout; \
+             SELECT @written > 0",
+            transaction_timeout(config),
+            statements.join(";")
+        );
+        self.login_request(&sql).await?.last().ok_or_else(incomplete_reply)?.value(0)
     }
 
     async fn exchange(&mut self, sql: &str) -> Result<Vec<Reply>, sqlx::Error> {

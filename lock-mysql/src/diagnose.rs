@@ -1,5 +1,7 @@
 //! What an operator should know of the server.
 
+use std::time::Duration;
+
 use foldhash::HashMap;
 use lock_core::store::StoreError;
 use lock_core::{Finding, Safety};
@@ -12,7 +14,12 @@ const VARIABLES: &str = "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('version'
     'sync_binlog', 'binlog_format', 'innodb_flush_log_at_trx_commit', 'wsrep_on', \
     'group_replication_single_primary_mode'); SHOW SESSION STATUS LIKE 'Ssl_version'";
 
+/// A client cannot see how backups are made, so this is advice and never a fault.
+const BACKUPS: &str = "give mysqldump --single-transaction; without it, a dump of this database \
+    blocks renewals, and held locks are lost";
+
 pub(crate) async fn findings(pool: &Pool) -> Result<Vec<Finding>, Failure> {
+    let check = pool.check_server(Purpose::Query, Duration::ZERO).await?;
     let mut variables: HashMap<String, String> = HashMap::default();
     let (replies, _) = pool.get(Purpose::Query).await?.request(VARIABLES).await?;
     for row in replies.iter().flat_map(|reply| &reply.rows) {
@@ -45,7 +52,8 @@ pub(crate) async fn findings(pool: &Pool) -> Result<Vec<Finding>, Failure> {
         fine("replication", "under safety=relaxed a promoted replica can grant a lock twice")
     };
     let version = fine("version", &format!("{}, {tls}", get("version")));
-    Ok(vec![version, rights(pool).await?, durability, replication])
+    let (leases, backups) = (check.record.lease_finding(&pool.config), fine("backups", BACKUPS));
+    Ok(vec![version, rights(pool).await?, durability, replication, leases, backups])
 }
 
 /// Checks the rights by running each kind of write with a condition that matches no row.

@@ -6,6 +6,7 @@ use lock_core::store::StoreError;
 use sqlx::mysql::MySqlDatabaseError;
 
 use crate::sql::DDL;
+use crate::tls;
 
 pub(crate) const NO_SUCH_TABLE: u16 = 1146;
 pub(crate) const LOCK_WAIT_TIMEOUT: u16 = 1205;
@@ -15,6 +16,10 @@ pub(crate) const RECORD_CHANGED: u16 = 1020;
 
 pub(crate) const READ_ONLY: &str =
     "the server is read-only; wait for the failover to end, or use the primary's address";
+
+/// An Aurora cluster's address can lead to a reader for a while after a failover, so this can pass.
+pub(crate) const INNODB_READ_ONLY: &str = "the server is read-only through innodb_read_only, as an \
+    Aurora reader is; wait for the failover to end, or use the writer's address";
 
 /// An error inside this crate, where the server's error number can still be looked at.
 #[derive(Debug, thiserror::Error)]
@@ -38,6 +43,10 @@ impl Failure {
     pub(crate) fn is_missing_table(&self) -> bool {
         matches!(self, Self::Driver(error) if number(error) == Some(NO_SUCH_TABLE))
     }
+
+    pub(crate) fn is_lock_wait_timeout(&self) -> bool {
+        matches!(self, Self::Driver(error) if number(error) == Some(LOCK_WAIT_TIMEOUT))
+    }
 }
 
 impl From<Failure> for StoreError {
@@ -55,18 +64,22 @@ impl From<Failure> for StoreError {
             (Some(1142 | 1143), _) => Self::Denied(format!(
                 "{message}; the user needs SELECT, INSERT, UPDATE and DELETE on these tables, which an administrator can create:\n{DDL}"
             )),
-            // The server refuses the database, the host, a connection without TLS, an expired
-            // password or a locked account.
-            (Some(1044 | 1130 | 1227 | 1820 | 1862 | 3118 | 3159 | 4151), _) => {
-                Self::Denied(message)
-            }
+            // The server refuses the database, the host, an expired password or a locked account.
+            (Some(1044 | 1130 | 1227 | 1820 | 1862 | 3118 | 4151), _) => Self::Denied(message),
+            (Some(3159), _) => Self::Denied(format!("{message}; {}", tls::MODES)),
+            (Some(1251 | 1524), _) => bad_plugin(&message),
+            (_, sqlx::Error::Protocol(cause)) if cause.contains("plugin") => bad_plugin(cause),
             (Some(1049), _) => Self::Unfit(format!("{message}; create it, or correct the URL")),
             (Some(1054 | 1176), _) => {
                 Self::Unfit(format!("{message}; the tables must be defined as:\n{DDL}"))
             }
-            (Some(1064 | 1193), _) => {
-                Self::Unfit(format!("{message}; fencelock needs MySQL 8 or MariaDB 10.6, or later"))
-            }
+            // The server does not know a statement, a variable or a feature.
+            (Some(1064 | 1193 | 1235), _) => Self::Unfit(format!(
+                "fencelock needs MySQL 8.0 or MariaDB 10.6, or later, with JSON_TABLE; this server says: {message}"
+            )),
+            (Some(LOCK_WAIT_TIMEOUT), _) => Self::Unavailable(format!(
+                "{message}; another session has locked fencelock's rows or tables, as mysqldump does without --single-transaction"
+            )),
             (Some(1115 | 1231 | 1253 | 1273 | 1298), _) => {
                 Self::Unfit(format!("{message}; check the URL's charset, collation and timezone"))
             }
@@ -76,14 +89,18 @@ impl From<Failure> for StoreError {
             )),
             (Some(1021 | 1114), _) => Self::Full(message),
             (Some(1290 | 1792 | 1836), _) => Self::Unavailable(READ_ONLY.into()),
-            (_, sqlx::Error::Tls(_) | sqlx::Error::Configuration(_)) => bad_tls(&message),
+            (Some(1036 | 1874), _) => Self::Unavailable(INNODB_READ_ONLY.into()),
+            (_, sqlx::Error::Tls(_) | sqlx::Error::Configuration(_)) => tls::refusal(&error),
             // That is how rustls reports a certificate that either side refuses.
-            (_, sqlx::Error::Io(io)) if io.kind() == ErrorKind::InvalidData => bad_tls(&message),
+            (_, sqlx::Error::Io(io)) if io.kind() == ErrorKind::InvalidData => tls::refusal(&error),
             _ => Self::Unavailable(message),
         }
     }
 }
 
-fn bad_tls(message: &str) -> StoreError {
-    StoreError::Unfit(format!("{message}; check ssl-mode, ssl-ca, ssl-cert and ssl-key"))
+fn bad_plugin(message: &str) -> StoreError {
+    StoreError::Unfit(format!(
+        "the user's login plugin is not supported ({message}); use a user that is identified with \
+         caching_sha2_password on MySQL, or mysql_native_password on MariaDB"
+    ))
 }

@@ -10,7 +10,8 @@
 //! 3. A claim is reported as held only when its grant is recorded and its lease is running.
 //!
 //! To follow a call, start at `batch.rs`. It decides what each operation needs, `request.rs` turns
-//! that into SQL for one round trip, and `pool.rs` finds a connection for it.
+//! that into SQL for one round trip, and `pool.rs` finds a connection for it. `server_check.rs`
+//! finds out whether the server may have lost grants.
 
 mod batch;
 mod connection;
@@ -21,19 +22,26 @@ mod insert;
 mod inspect;
 mod marker;
 mod options;
+mod packet;
 mod pool;
 mod queue_head;
 mod queue_reads;
+mod record;
 mod request;
+mod reserved_row;
 mod row;
 mod schema;
+mod server;
+mod server_check;
 mod sql;
 mod stamps;
 mod store;
 mod stripes;
 mod sweep;
+mod tls;
 
 pub use fence::{FenceError, create_fence_table, fence};
+pub use sql::DDL;
 /// The driver, in the version whose transactions [`fence()`] takes.
 pub use sqlx;
 pub use store::MySqlStore;

@@ -1,164 +1,185 @@
-//! Finds out whether the server may have lost grants.
+//! Finds and records a loss of data in the tables, which concerns every prefix.
 //!
-//! The server's uptime shows a restart. The marker shows a promotion: it is a row that names the
-//! server and replicates with the claims, so on a promoted replica it names another server.
-
-use std::time::Duration;
+//! Two rows prove that nothing was lost. The *marker* has a table of its own, and names the server
+//! and the time of the last loss. The *table row* is among the claims, and names the marker's time
+//! and when the tables were created. So each kind of loss shows:
+//!
+//! | event | evidence |
+//! |---|---|
+//! | a replica is promoted | the marker names another server, or is missing |
+//! | the claims are truncated | the table row is missing |
+//! | a dump is restored | the tables are newer than the table row says |
 
 use lock_core::Config;
-use lock_core::store::{Epoch, Moment};
+use lock_core::store::StoreError;
 
-use crate::connection::{Connection, Reply, session_settings};
-use crate::failure::{Failure, READ_ONLY};
-use crate::schema;
+use crate::connection::{Connection, Reply, incomplete_reply};
+use crate::failure::Failure;
 use crate::sql::NOW_MICROS;
+use crate::{reserved_row, schema, stripes};
 
 /// Servers that replicate to each other differ in `server_id`. The rest guards against a reused id.
 const SERVER: &str = "CAST(CONCAT_WS(' ', @@server_id \
     /*!80000 , @@server_uuid */ /*M! , @@hostname, @@port */) AS BINARY)";
 
-/// Administrators can write to a read-only server, so the client cannot rely on getting an error.
-const WRITABLE: &str = "CAST(@@read_only AS BINARY) IN ('0', 'OFF')";
+/// The prefix of the table row. No client has it, since a prefix is ASCII.
+const TABLE_ROW: &str = "x'ff'";
 
-/// What a connection found out about its server when it logged in.
-#[derive(Clone, Copy)]
-pub(crate) struct ServerCheck {
-    /// The marker's `since`, which changes whenever a client records a loss of data.
-    pub marker_since: i64,
-    pub epoch: Epoch,
-    /// When the check was made.
-    pub checked: Moment,
+/// The `since` of a marker that only stands in until the tables are complete.
+const PLACEHOLDER: i64 = 0;
+
+/// What the tables say about themselves.
+#[derive(Clone, PartialEq)]
+pub(crate) struct TableState {
+    marker: Option<Marker>,
+    table_row: Option<Vec<u8>>,
+    has_all_stripes: bool,
+    /// When the tables of claims and of stripes were created, in seconds since 1970.
+    created: [i64; 2],
 }
 
-impl ServerCheck {
-    /// A condition on `fencelock_marker` that is true for as long as this check is up to date.
-    pub(crate) fn is_current(self) -> String {
-        format!("format = 1 AND since = {} AND {WRITABLE}", self.marker_since)
-    }
-}
-
+#[derive(Clone, Copy, PartialEq)]
 struct Marker {
+    /// When it was written, in microseconds since 1970.
     since: i64,
-    /// When it was written, on the client's clock.
-    written: Moment,
     after_loss: bool,
     names_this_server: bool,
 }
 
-impl Marker {
-    fn query() -> String {
+/// Tables whose every loss of data is recorded.
+#[derive(Clone, Copy)]
+pub(crate) struct SoundTables {
+    /// It changes whenever a client records a loss.
+    pub marker_since: i64,
+    /// In milliseconds since 1970, or 0 if there was none.
+    pub last_possible_loss: u64,
+    /// The table of claims has been replaced if it was created after this time.
+    pub claims_created: i64,
+}
+
+impl SoundTables {
+    /// The condition that a row of `fencelock_marker` is still this marker, on its own server.
+    pub(crate) fn has_marker(self) -> String {
+        format!("format = 1 AND since = {} AND server = {SERVER}", self.marker_since)
+    }
+
+    /// The end of a `SELECT` that gives one row if the table row is still there, and none otherwise.
+    pub(crate) fn if_table_row(self) -> String {
+        let table_row = reserved_row::find(TABLE_ROW);
+        format!("{table_row} AND label LIKE '{} %'", self.marker_since)
+    }
+}
+
+/// Statements that add a marker for tables that are about to be created, unless there is one.
+///
+/// It is written before the other tables exist. So clients that start at the same time never
+/// find those without a marker, which would look like a loss.
+pub(crate) fn placeholder(after_loss: bool) -> String {
+    // A replica that replays statements would evaluate `SERVER` to its own name. A variable
+    // replicates as its value.
+    format!(
+        "SET @server = {SERVER}; \
+         INSERT IGNORE INTO fencelock_marker VALUES (1, @server, {PLACEHOLDER}, {after_loss})"
+    )
+}
+
+impl TableState {
+    /// The statements whose replies [`Self::parse`] reads. The first one begins with the caller's
+    /// two columns, so that all rows are read at the same moment.
+    pub(crate) fn queries(two_columns: &str) -> String {
+        // For a bare `COUNT(*)` MySQL starts a parallel scan, which takes seconds on busy cores.
         format!(
-            "SELECT since, GREATEST({NOW_MICROS} - since, 0), after_loss, server = {SERVER} \
-             FROM fencelock_marker WHERE format = 1"
+            "SELECT {two_columns}, since, after_loss, server = {SERVER}, {}, \
+               (SELECT IFNULL(SUM(1), 0) FROM fencelock_stripes) \
+             FROM (SELECT 1) one LEFT JOIN fencelock_marker ON format = 1; {}; {}",
+            reserved_row::text(TABLE_ROW),
+            schema::creation_query(schema::CLAIMS),
+            schema::creation_query(schema::STRIPES),
         )
     }
 
-    /// Parses the first of `replies`, which answers [`Self::query`].
-    fn parse(replies: &[Reply]) -> Result<Option<Self>, Failure> {
-        let Some(reply) = replies.first().filter(|reply| !reply.rows.is_empty()) else {
-            return Ok(None);
+    pub(crate) fn parse(replies: &[Reply]) -> Result<Self, Failure> {
+        let [rows, claims, stripes] = replies else { return Err(incomplete_reply()) };
+        let marker = match rows.value(2)? {
+            Some(since) => Some(Marker {
+                since,
+                after_loss: rows.value(3)?,
+                names_this_server: rows.value(4)?,
+            }),
+            None => None,
         };
-        Ok(Some(Self {
-            since: reply.value(0)?,
-            written: Moment::now() - Duration::from_micros(reply.value(1)?),
-            after_loss: reply.value(2)?,
-            names_this_server: reply.value(3)?,
-        }))
-    }
-
-    /// Whether there is no loss left to record, for a client whose last marker was `last_seen`.
-    ///
-    /// A different marker must record a later loss. Otherwise the store has gone back in time.
-    fn is_valid(&self, last_seen: Option<i64>) -> bool {
-        let follows = |seen: i64| self.since == seen || (self.after_loss && self.since > seen);
-        self.names_this_server && last_seen.is_none_or(follows)
-    }
-}
-
-/// Sets up the session, creates any missing table, and records any loss of data that it finds.
-///
-/// That takes one round trip if the tables and the marker are in order.
-pub(crate) async fn check_server(
-    connection: &mut Connection,
-    config: &Config,
-    last_seen: Option<i64>,
-) -> Result<ServerCheck, Failure> {
-    let without_tables = format!(
-        "{}; SELECT {WRITABLE}, @@log_bin AND @@binlog_format = 'STATEMENT'; \
-         SHOW GLOBAL STATUS LIKE 'Uptime'",
-        session_settings(config)
-    );
-    let with_tables = format!("{without_tables}; {}", table_queries());
-    let replies = match connection.login_request(&with_tables).await {
-        Err(failure) if failure.is_missing_table() => {
-            connection.login_request(&without_tables).await?
+        let count: u32 = rows.value(6)?;
+        if count > stripes::STRIPES {
+            return Err(StoreError::Unfit(format!(
+                "fencelock_stripes has {count} rows; delete those that are not numbered 0 to {}",
+                stripes::STRIPES - 1
+            ))
+            .into());
         }
-        other => other?,
-    };
-    let [_variables, _isolation, server, uptime, tables @ ..] = replies.as_slice() else {
-        return Err(Failure::unavailable("the server did not answer every statement"));
-    };
-    let (is_writable, logs_statements): (bool, bool) = (server.value(0)?, server.value(1)?);
-    if !is_writable {
-        return Err(Failure::unavailable(READ_ONLY));
+        Ok(Self {
+            marker,
+            table_row: rows.value(5)?,
+            has_all_stripes: count == stripes::STRIPES,
+            created: [schema::parse_creation(claims)?, schema::parse_creation(stripes)?],
+        })
     }
-    let mut epoch = Epoch::after_uptime(uptime.value(1)?);
-    if logs_statements {
-        // Such a server refuses writes under READ COMMITTED. Gap locks only cause more deadlocks.
-        connection.login_request("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ").await?;
-    }
-    let marker = match tables {
-        [_, rest @ ..] if schema::parse_is_complete(rest)? => Marker::parse(tables)?,
-        _ => None,
-    };
-    let marker = match marker.filter(|marker| marker.is_valid(last_seen)) {
-        Some(marker) => marker,
-        None => repair(connection, last_seen).await?,
-    };
-    if marker.after_loss {
-        epoch = epoch.and(Epoch::after(marker.written));
-    }
-    Ok(ServerCheck { marker_since: marker.since, epoch, checked: Moment::now() })
-}
 
-fn table_queries() -> String {
-    format!("{}; {}", Marker::query(), schema::completeness_queries())
-}
+    /// Whether rows are missing from tables that no client is setting up.
+    pub(crate) fn lacks_rows(&self) -> bool {
+        let is_complete = self.table_row.is_some() && self.has_all_stripes;
+        self.marker.is_none_or(|marker| marker.since != PLACEHOLDER && !is_complete)
+    }
 
-/// Creates the missing tables and writes the marker. Any number of clients may do so at once.
-async fn repair(connection: &mut Connection, last_seen: Option<i64>) -> Result<Marker, Failure> {
-    // The marker is written last and read first. So if it is there and a table is missing, that
-    // table was lost, and is not just about to be created by another client.
-    let marker = match connection.login_request(&Marker::query()).await {
-        Err(failure) if failure.is_missing_table() => None,
-        other => Marker::parse(&other?)?,
-    };
-    let is_complete = marker.is_some() && schema::is_complete(connection).await?;
-    let outdated = match marker {
-        Some(marker) if is_complete && marker.is_valid(last_seen) => return Ok(marker),
-        marker => marker,
-    };
-    // A replica that replays statements would evaluate `SERVER` to its own name. A variable
-    // replicates as its value.
-    let write = |statement: String| format!("SET @server = {SERVER}; {statement}");
-    if let Some(Marker { since, .. }) = outdated {
-        // Only the first of many clients matches the row, and it does so before a table is back.
-        let record_loss = format!(
-            "UPDATE fencelock_marker SET server = @server, since = {NOW_MICROS}, after_loss = TRUE \
-             WHERE since = {since}"
-        );
-        connection.login_request(&write(record_loss)).await?;
+    /// `None` if there is something to repair, for a client whose last marker was `last_seen`.
+    pub(crate) fn sound(&self, last_seen: Option<i64>) -> Option<SoundTables> {
+        let Marker { since, after_loss, names_this_server } = self.marker?;
+        let mut numbers = str::from_utf8(self.table_row.as_ref()?).ok()?.split(' ');
+        let mut number = || numbers.next()?.parse::<i64>().ok();
+        let (names_marker, recorded) = (number()? == since, [number()?, number()?]);
+        // Some versions of MariaDB give the time of a file's last change, which each open copy of the
+        // table remembers for itself. So after a `chown` an earlier time can follow a later one.
+        let are_same_tables = self.created.iter().zip(recorded).all(|(now, then)| *now <= then);
+        // A different marker must record a later loss. Otherwise the store has gone back in time.
+        let follows = last_seen.is_none_or(|seen| since == seen || (after_loss && since > seen));
+        let is_sound =
+            names_this_server && names_marker && are_same_tables && follows && self.has_all_stripes;
+        let [claims_created, _] = recorded;
+        is_sound.then(|| SoundTables {
+            marker_since: since,
+            last_possible_loss: if after_loss { since.unsigned_abs().div_ceil(1000) } else { 0 },
+            claims_created,
+        })
     }
-    if !is_complete {
-        schema::create(connection).await?;
+
+    /// Writes a new marker and table row, unless another client is first. It says whether it did.
+    ///
+    /// That records a loss, unless the tables are new and this client has never seen any others.
+    pub(crate) async fn repair(
+        &self,
+        connection: &mut Connection,
+        config: &Config,
+        has_seen_tables: bool,
+    ) -> Result<bool, Failure> {
+        let Some(Marker { since, after_loss, names_this_server }) = self.marker else {
+            return connection.login_request(&placeholder(true)).await.map(|_| false);
+        };
+        let is_first_use =
+            since == PLACEHOLDER && !after_loss && names_this_server && !has_seen_tables;
+        let [claims, stripes] = self.created;
+        let table_row = format!("CONCAT(@since, ' {claims} {stripes}')");
+        let mut statements = vec![
+            format!("SET @server = {SERVER}, @since = {NOW_MICROS}"),
+            format!(
+                "UPDATE fencelock_marker SET server = @server, since = @since, after_loss = {} \
+                 WHERE format = 1 AND since = {since}",
+                !is_first_use
+            ),
+            "SET @written = ROW_COUNT()".into(),
+        ];
+        statements.extend((!self.has_all_stripes).then(stripes::fill));
+        statements.extend(stripes::skip_lost_tokens(config));
+        let row = reserved_row::values(TABLE_ROW, &table_row);
+        statements.push(format!("REPLACE {row} FROM DUAL WHERE @written > 0"));
+        connection.compare_and_set(&statements, config).await
     }
-    if outdated.is_none() {
-        let after_loss = last_seen.is_some();
-        let verb = if after_loss { "REPLACE" } else { "INSERT IGNORE" };
-        let add =
-            format!("{verb} INTO fencelock_marker VALUES (1, @server, {NOW_MICROS}, {after_loss})");
-        connection.login_request(&write(add)).await?;
-    }
-    let marker = Marker::parse(&connection.login_request(&Marker::query()).await?)?;
-    marker.ok_or_else(|| Failure::unavailable("the row of fencelock_marker has been deleted"))
 }

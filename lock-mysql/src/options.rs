@@ -9,6 +9,7 @@ use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
 use sqlx::{ConnectOptions, MySqlConnection};
 
 use crate::failure::Failure;
+use crate::tls;
 
 /// Every option that sqlx reads from a URL, in each of its spellings.
 const KNOWN: &[&str] = &[
@@ -37,7 +38,8 @@ pub(crate) fn from_config(config: &Config) -> Result<MySqlConnectOptions, Error>
     if !matches!(config.scheme(), "mysql" | "mariadb") {
         return Err(bad(&format!("{}:// is not a MySQL scheme", config.scheme())));
     }
-    let given = config.backend_options(KNOWN)?;
+    let given =
+        config.backend_options(KNOWN).map_err(|error| foreign_tls(config).unwrap_or(error))?;
     let (host, port) = match config.hosts() {
         [host] => (host.name.as_str(), host.port),
         [] if given.iter().any(|(key, _)| *key == "socket") => ("localhost", None),
@@ -68,8 +70,9 @@ pub(crate) fn from_config(config: &Config) -> Result<MySqlConnectOptions, Error>
                 mode = Some(value.parse().map_err(|_| must_be(modes))?);
             }
             "ssl-ca" | "sslca" => {
-                // Left to itself the driver would ignore the CA and trust any server.
-                implied = MySqlSslMode::VerifyCa;
+                // Left to itself the driver would ignore the CA and trust any server. `verify_ca`
+                // is too weak as well: the driver also trusts every public authority.
+                implied = MySqlSslMode::VerifyIdentity;
                 options = options.ssl_ca(value);
             }
             "ssl-cert" | "sslcert" => options = options.ssl_client_cert(value),
@@ -86,6 +89,13 @@ pub(crate) fn from_config(config: &Config) -> Result<MySqlConnectOptions, Error>
         }
     }
     Ok(options.ssl_mode(mode.unwrap_or(implied)))
+}
+
+/// The error for a URL that asks for TLS in the words of another driver.
+fn foreign_tls(config: &Config) -> Option<Error> {
+    let given = config.backend_options(&[KNOWN, tls::FOREIGN_OPTIONS].concat()).ok()?;
+    let (key, _) = given.iter().find(|(key, _)| tls::FOREIGN_OPTIONS.contains(key))?;
+    Some(Error::Config(format!("unknown option {key:?}; {}", tls::MODES)))
 }
 
 /// The address in `driver`, for messages, with fencelock's own options from `query`.
@@ -110,6 +120,7 @@ pub(crate) async fn connect(
     driver: &MySqlConnectOptions,
     config: &Config,
 ) -> Result<MySqlConnection, Failure> {
+    tls::choose_provider(driver.get_ssl_mode());
     // Setting the mode drops the driver's cached certificates.
     let driver = driver.clone().ssl_mode(driver.get_ssl_mode());
     let mut driver = driver.found_rows(true).disable_statement_logging();

@@ -14,7 +14,7 @@
 
 use std::collections::BTreeMap;
 use std::pin::pin;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -25,14 +25,17 @@ use tokio::sync::Notify;
 
 use crate::connection::{Connection, Reply, idle_timeout};
 use crate::failure::Failure;
-use crate::marker::{ServerCheck, check_server};
-use crate::options;
+use crate::server_check::{Checker, ServerCheck};
+use crate::{options, schema};
 
 /// How long a client that has a connection waits after a failed login before it tries another.
 const LOGIN_RETRY: Duration = Duration::from_secs(1);
 
 /// How long a spare connection may be idle before it is closed.
 const SPARE_LIFETIME: Duration = Duration::from_secs(5);
+
+/// How often one call checks the server again because its last check was out of date.
+const MAX_RECHECKS: usize = 3;
 
 /// What a call needs its connection for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -45,6 +48,7 @@ pub(crate) enum Purpose {
 
 pub(crate) struct Pool {
     pub config: Config,
+    pub checker: Checker,
     driver: MySqlConnectOptions,
     state: Mutex<State>,
     /// Wakes the waiting calls whenever another call enters a new phase or ends.
@@ -54,12 +58,10 @@ pub(crate) struct Pool {
 #[derive(Default)]
 struct State {
     /// The most recently used is last.
-    idle: Vec<(Connection, ServerCheck)>,
+    idle: Vec<Connection>,
     /// The calls in progress, numbered in the order in which they began.
     calls: BTreeMap<u64, (Purpose, Phase)>,
     next_number: u64,
-    /// The `since` of the marker that the latest server check found.
-    last_marker: Option<i64>,
     /// When and why the latest login failed, if it did.
     failed_login: Option<(Moment, StoreError)>,
     /// Whether a connection has broken since the last login began.
@@ -95,7 +97,8 @@ impl State {
 
 impl Pool {
     pub(crate) fn new(config: Config, driver: MySqlConnectOptions) -> Self {
-        Self { config, driver, state: Mutex::default(), changed: Notify::new() }
+        let (checker, state) = Default::default();
+        Self { config, checker, driver, state, changed: Notify::new() }
     }
 
     /// Finds a connection, as the module's documentation describes.
@@ -104,48 +107,60 @@ impl Pool {
         let (call, is_busy) = Call::begin(self, purpose, began);
         let worth_waiting_for: &[Phase] =
             if is_busy { &[] } else { &[Phase::LoggingIn, Phase::Connected] };
-        let (connection, server) = match call.wait_while(worth_waiting_for).await {
+        let connection = match call.wait_while(worth_waiting_for).await {
             Some(found) => found,
             None => match call.log_in(began).await {
                 Ok(opened) => opened,
                 Err(error) => call.wait_while(&[Phase::Connected]).await.ok_or(error)?,
             },
         };
-        Ok(PooledConnection { call, connection: Some(connection), server })
+        // A connection is checked when it is opened, so there is a check.
+        let server = self.checker.latest().ok_or(sqlx::Error::PoolClosed)?;
+        Ok(PooledConnection { call, connection: Some(connection), server, rechecks: 0 })
     }
 
-    /// Checks the server as it is now, on a connection that the client has if that one still works.
-    pub(crate) async fn check_server(&self) -> Result<ServerCheck, Failure> {
-        let began = Moment::now();
-        let mut pooled = self.get(Purpose::Query).await?;
-        let connection = pooled.connection.as_mut().ok_or(sqlx::Error::PoolClosed)?;
-        if pooled.server.checked < began {
-            let Ok(server) = self.check(connection).await else {
-                connection.is_reusable = false;
-                drop(pooled);
-                return Ok(self.get(Purpose::Query).await?.server);
-            };
-            pooled.server = server;
+    /// Returns a check that is at most `max_age` old. If it must make one, it uses a connection that
+    /// the client has, provided that one still works.
+    pub(crate) async fn check_server(
+        &self,
+        purpose: Purpose,
+        max_age: Duration,
+    ) -> Result<Arc<ServerCheck>, Failure> {
+        let oldest = Moment::now() - max_age;
+        let mut pooled = self.get(purpose).await?;
+        if pooled.server.checked < oldest && pooled.recheck().await.is_err() {
+            drop(pooled);
+            pooled = self.get(purpose).await?;
+            if pooled.server.checked < oldest {
+                pooled.recheck().await?;
+            }
         }
-        Ok(pooled.server)
+        Ok(Arc::clone(&pooled.server))
     }
 
-    /// Sends one request, and returns its last reply if the server is still the primary.
+    /// Sends a request that is safe to repeat, and returns its last reply.
     pub(crate) async fn query(&self, sql: &str) -> Result<Reply, Failure> {
         self.query_for(Purpose::Query, sql).await
     }
 
     pub(crate) async fn query_for(&self, purpose: Purpose, sql: &str) -> Result<Reply, Failure> {
         let mut pooled = self.get(purpose).await?;
-        let is_current = pooled.server.is_current();
-        let sql = format!("SELECT 1 FROM fencelock_marker WHERE {is_current}; {sql}");
-        let (mut replies, _) = pooled.request(&sql).await?;
-        if replies.first().is_none_or(|marker| marker.rows.is_empty()) {
-            return Err(pooled.discard_as_outdated());
+        loop {
+            let (is_current, creation) =
+                (pooled.is_current(), schema::creation_query(schema::CLAIMS));
+            let sql =
+                format!("{sql}; SELECT 1 FROM fencelock_marker WHERE {is_current}; {creation}");
+            let (mut replies, _) = pooled.request(&sql).await?;
+            // The call may have another query to make, as `revoke` has.
+            restart_time_limit();
+            if let (Some(creation), Some(marker)) = (replies.pop(), replies.pop())
+                && !marker.rows.is_empty()
+                && pooled.is_same_table(&creation)?
+            {
+                return Ok(replies.pop().unwrap_or_default());
+            }
+            pooled.recheck().await?;
         }
-        // The call may have another query to make, as `revoke` has.
-        restart_time_limit();
-        Ok(replies.pop().unwrap_or_default())
     }
 
     /// Closes the connections that have been idle for a while, except the most recently used.
@@ -153,36 +168,28 @@ impl Pool {
         let spares: Vec<_> = {
             let (idle, now) = (&mut self.state().idle, Moment::now());
             let older = ..idle.len().saturating_sub(1);
-            idle.extract_if(older, |(spare, _)| now.since(spare.last_sent) > SPARE_LIFETIME)
-                .collect()
+            idle.extract_if(older, |spare| now.since(spare.last_sent) > SPARE_LIFETIME).collect()
         };
-        for (connection, _) in spares {
+        for connection in spares {
             connection.close().await;
         }
     }
 
     pub(crate) async fn close(&self) {
         let idle = std::mem::take(&mut self.state().idle);
-        for (connection, _) in idle {
+        for connection in idle {
             connection.close().await;
         }
     }
 
-    async fn open(&self) -> Result<(Connection, ServerCheck), Failure> {
+    async fn open(&self) -> Result<Connection, Failure> {
         if std::mem::take(&mut self.state().must_log_reconnect) {
             tracing::info!(store = %self.config, "reconnecting");
         }
         let driver = login_step(options::connect(&self.driver, &self.config)).await??;
         let mut connection = Connection::new(driver);
-        let server = self.check(&mut connection).await?;
-        Ok((connection, server))
-    }
-
-    async fn check(&self, connection: &mut Connection) -> Result<ServerCheck, Failure> {
-        let last_marker = self.state().last_marker;
-        let server = check_server(connection, &self.config, last_marker).await?;
-        self.state().last_marker = Some(server.marker_since);
-        Ok(server)
+        self.checker.check(&mut connection, &self.config).await?;
+        Ok(connection)
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -203,7 +210,7 @@ impl<'a> Call<'a> {
         let mut state = pool.state();
         // The server has closed a connection that was idle for this long, or is about to.
         let too_long = Duration::from_secs(idle_timeout(&pool.config) - 10);
-        state.idle.retain(|(idle, _)| began.since(idle.last_sent) < too_long);
+        state.idle.retain(|idle| began.since(idle.last_sent) < too_long);
         let is_busy = state.calls.values().any(|(other, _)| *other == purpose);
         let number = state.next_number;
         state.next_number += 1;
@@ -218,7 +225,7 @@ impl<'a> Call<'a> {
 
     /// Waits for its turn at an idle connection. It gives up once none is idle and no call is in
     /// one of `phases`, or after as long as a login step may take.
-    async fn wait_while(&self, phases: &[Phase]) -> Option<(Connection, ServerCheck)> {
+    async fn wait_while(&self, phases: &[Phase]) -> Option<Connection> {
         let mut wait = pin!(self.next_idle(phases));
         match wait.as_mut().now_or_never() {
             Some(found) => found,
@@ -227,7 +234,7 @@ impl<'a> Call<'a> {
         }
     }
 
-    async fn next_idle(&self, phases: &[Phase]) -> Option<(Connection, ServerCheck)> {
+    async fn next_idle(&self, phases: &[Phase]) -> Option<Connection> {
         loop {
             let changed = self.pool.changed.notified();
             {
@@ -245,7 +252,7 @@ impl<'a> Call<'a> {
         }
     }
 
-    async fn log_in(&self, began: Moment) -> Result<(Connection, ServerCheck), StoreError> {
+    async fn log_in(&self, began: Moment) -> Result<Connection, StoreError> {
         if let Some(error) = self.pool.state().recent_login_error(began) {
             return Err(error);
         }
@@ -270,7 +277,9 @@ pub(crate) struct PooledConnection<'a> {
     call: Call<'a>,
     /// Only `drop` takes it out.
     connection: Option<Connection>,
-    pub server: ServerCheck,
+    /// The check that this call relies on. Its requests verify that it is still up to date.
+    pub server: Arc<ServerCheck>,
+    rechecks: usize,
 }
 
 impl PooledConnection<'_> {
@@ -280,10 +289,35 @@ impl PooledConnection<'_> {
         Ok((connection.request(sql).await?, connection.last_sent))
     }
 
-    /// Gives up a connection whose server check is out of date. The next login finds out why.
-    pub(crate) fn discard_as_outdated(&mut self) -> Failure {
-        self.connection.iter_mut().for_each(|connection| connection.is_reusable = false);
-        Failure::unavailable("the server has turned read-only, failed over or lost its tables")
+    /// A condition on `fencelock_marker` that is true while the server, the session, the marker and
+    /// the epoch record are those that were checked.
+    pub(crate) fn is_current(&self) -> String {
+        let id = self.connection.as_ref().map_or(0, |connection| connection.id);
+        format!("{} AND CONNECTION_ID() = {id}", self.server.is_current)
+    }
+
+    /// Whether a reply to [`schema::creation_query`] is about the table of claims that was checked.
+    ///
+    /// A restored dump can have the same marker and record, so only this tells the two apart.
+    pub(crate) fn is_same_table(&self, creation: &Reply) -> Result<bool, Failure> {
+        Ok(schema::parse_creation(creation)? <= self.server.tables.claims_created)
+    }
+
+    /// Checks the server again, on this connection.
+    pub(crate) async fn recheck(&mut self) -> Result<(), Failure> {
+        self.rechecks += 1;
+        if self.rechecks > MAX_RECHECKS {
+            return Err(Failure::unavailable(
+                "its server or its session keeps changing; a proxy must not share its connections",
+            ));
+        }
+        let (pool, connection) = (self.call.pool, self.connection.as_mut());
+        let connection = connection.ok_or(sqlx::Error::PoolClosed)?;
+        let result = pool.checker.check(connection, &pool.config).await;
+        // The address may lead to a better server by now.
+        connection.is_reusable &= result.as_ref().err().is_none_or(Failure::is_lock_wait_timeout);
+        self.server = result?;
+        Ok(())
     }
 }
 
@@ -292,11 +326,11 @@ impl Drop for PooledConnection<'_> {
         let Some(connection) = self.connection.take() else { return };
         let mut state = self.call.pool.state();
         if connection.is_reusable {
-            state.idle.push((connection, self.server));
+            state.idle.push(connection);
         } else {
             // What broke this connection has probably broken those that have not been used since,
             // and trying each of them could cost a timeout.
-            state.idle.retain(|(other, _)| other.last_sent > connection.last_sent);
+            state.idle.retain(|other| other.last_sent > connection.last_sent);
             state.must_log_reconnect = true;
         }
     }

@@ -7,16 +7,15 @@ use lock_core::store::{Claim, ClaimId, Moment};
 use lock_core::{Config, Token};
 use sqlx::Row as _;
 
-use crate::connection::{Reply, transaction_timeout};
+use crate::connection::{Reply, incomplete_reply, transaction_timeout};
 use crate::failure::Failure;
 use crate::insert::{self, NewClaim};
-use crate::marker::ServerCheck;
 use crate::pool::PooledConnection;
 use crate::queue_head::QueueHead;
 use crate::queue_reads::QueueReads;
 use crate::row::{self, Row};
 use crate::sql::{BY_ID, BY_NAME, Hex, LIVE, NOW, after, id_in, list, text};
-use crate::stripes;
+use crate::{schema, stripes};
 
 /// The most withdrawn names for which a transaction also grants the successors. In a larger batch
 /// most names are uncontended, and the search would cost more than it saves.
@@ -38,6 +37,8 @@ pub(crate) struct Request<'a> {
 /// What a request has read.
 pub(crate) struct Snapshot<'a> {
     pub sent: Moment,
+    /// False if the store has changed since the server check. The claims and queues then prove nothing.
+    pub is_current: bool,
     /// The withdrawn claims, as they were just before the transaction.
     pub withdrawn: HashMap<ClaimId, Row>,
     pub claims: HashMap<ClaimId, Row>,
@@ -53,24 +54,27 @@ struct Transaction {
 }
 
 impl<'a> Request<'a> {
+    /// `may_grant` says whether the caller may tell a client that it has got a lock. The request then
+    /// also asks whether a dump has replaced the table, which is too costly for the others.
     pub(crate) async fn send(
         &self,
         connection: &mut PooledConnection<'_>,
+        may_grant: bool,
         config: &Config,
     ) -> Result<Snapshot<'a>, Failure> {
-        let (mut sql, server) = (Statements::default(), connection.server);
+        let mut sql = Statements::default();
         // All reads are outside the transaction, where a client that stops reading blocks nobody.
         let withdrawn = (!self.withdraw.is_empty()).then(|| {
             let these = id_in(self.withdraw.iter().map(|claim| &claim.id));
             sql.push(format!("SELECT {} FROM {BY_ID} WHERE {these}", row::columns(NOW)))
         });
-        let transaction = self.push_transaction(&mut sql, server, config);
+        let transaction = self.push_transaction(&mut sql, connection, config);
         // The client adds what is left of a lease to the time of sending. So the server counts it
         // from the transaction's start, or else the time of the commit would be taken off twice.
         let columns = row::columns(if transaction.is_some() { "@start" } else { NOW });
         let claims = (!self.read_claims.is_empty()).then(|| {
             // The join gives no row at all if the server check is out of date.
-            let (these, is_current) = (id_in(&self.read_claims), server.is_current());
+            let (these, is_current) = (id_in(&self.read_claims), connection.is_current());
             sql.push(format!(
                 "SELECT {columns} FROM fencelock_marker LEFT JOIN {BY_ID} ON {these} \
                  WHERE {is_current}"
@@ -78,33 +82,41 @@ impl<'a> Request<'a> {
         });
         let (scans, first_scan) = (self.read_queues.scans(), sql.0.len());
         sql.0.extend(scans.iter().map(|scan| scan.statement(&columns, config)));
+        let creation = (may_grant && claims.is_some())
+            .then(|| sql.push(schema::creation_query(schema::CLAIMS)));
 
         let (replies, sent) = connection.request(&sql.0.join(";")).await?;
         let reply = |index: Option<usize>| replies.get(index?);
         let Transaction { stripes, drawn } = transaction.unwrap_or_default();
-        if replies.len() != sql.0.len()
-            || reply(drawn).is_some_and(|reply| reply.matched < stripes)
-            || reply(claims).is_some_and(|reply| reply.rows.is_empty())
-        {
-            return Err(connection.discard_as_outdated());
+        if replies.len() != sql.0.len() {
+            return Err(incomplete_reply());
         }
+        let is_current = reply(drawn).is_none_or(|reply| reply.matched >= stripes)
+            && reply(claims).is_none_or(|reply| !reply.rows.is_empty())
+            && reply(creation).map_or(Ok(true), |reply| connection.is_same_table(reply))?;
         let mut queues = HashMap::default();
         for (scan, reply) in scans.iter().zip(replies.iter().skip(first_scan)) {
             scan.parse(reply, &mut queues)?;
         }
         let by_id = |rows: Vec<Row>| rows.into_iter().map(|row| (row.id, row)).collect();
         let withdrawn = by_id(parse_rows(reply(withdrawn))?);
-        Ok(Snapshot { sent, withdrawn, claims: by_id(parse_rows(reply(claims))?), queues })
+        Ok(Snapshot {
+            sent,
+            is_current,
+            withdrawn,
+            claims: by_id(parse_rows(reply(claims))?),
+            queues,
+        })
     }
 
     /// Adds the request's writes to `sql`, if it has any.
     fn push_transaction(
         &self,
         sql: &mut Statements,
-        server: ServerCheck,
+        connection: &PooledConnection<'_>,
         config: &Config,
     ) -> Option<Transaction> {
-        let changes = self.changes(server, config);
+        let changes = self.changes(connection, config);
         if changes.is_empty() && self.add.is_empty() {
             return None;
         }
@@ -125,7 +137,7 @@ impl<'a> Request<'a> {
     }
 
     /// The statements that change or delete existing claims.
-    fn changes(&self, server: ServerCheck, config: &Config) -> Vec<String> {
+    fn changes(&self, connection: &PooledConnection<'_>, config: &Config) -> Vec<String> {
         let mut sql = Vec::new();
         // Only the form of DELETE for several tables takes an index hint.
         let delete = format!("DELETE fencelock_claims FROM {BY_ID}");
@@ -133,8 +145,8 @@ impl<'a> Request<'a> {
             let these = id_in(self.withdraw.iter().map(|claim| &claim.id));
             sql.push(format!("{delete} WHERE {these}"));
             let names: BTreeSet<&str> = self.withdraw.iter().map(|claim| &*claim.name).collect();
-            if names.len() <= SMALL_BATCH && server.epoch.check_pause(config).is_ok() {
-                sql.extend(grant_successors(&names, server, config));
+            if names.len() <= SMALL_BATCH && connection.server.epoch.check_pause(config).is_ok() {
+                sql.extend(grant_successors(&names, &connection.is_current(), config));
             }
         }
         if !self.delete_if_expired.is_empty() {
@@ -160,7 +172,7 @@ impl<'a> Request<'a> {
 ///
 /// So a hand-off takes one commit. A waiter that is not granted here records its own grant when it
 /// is next checked, which takes a second commit.
-fn grant_successors(names: &BTreeSet<&str>, server: ServerCheck, config: &Config) -> [String; 2] {
+fn grant_successors(names: &BTreeSet<&str>, is_current: &str, config: &Config) -> [String; 2] {
     let names = list(names.iter().map(|name| format!(r#""{}""#, Hex(name))));
     let first_claim = format!(
         "SELECT IF(granted_at IS NULL, CONCAT('[\"', HEX(id), '\",', token, ']'), NULL) \
@@ -172,8 +184,7 @@ fn grant_successors(names: &BTreeSet<&str>, server: ServerCheck, config: &Config
     let search = format!(
         "SELECT GROUP_CONCAT(({first_claim})) INTO @successors \
          FROM fencelock_marker, JSON_TABLE('[{names}]', '$[*]' COLUMNS ( \
-           hex VARCHAR(2048) CHARACTER SET latin1 PATH '$')) n WHERE {}",
-        server.is_current(),
+           hex VARCHAR(2048) CHARACTER SET latin1 PATH '$')) n WHERE {is_current}"
     );
     [search, grant("CONCAT('[', CONVERT(@successors USING utf8mb4), ']')")]
 }

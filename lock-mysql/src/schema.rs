@@ -1,62 +1,46 @@
-//! Checks and creates the tables.
+//! Creates the tables, and asks the server about them.
 
 use lock_core::store::StoreError;
 
 use crate::connection::{Connection, Reply};
 use crate::failure::Failure;
-use crate::sql::{DDL, list};
-use crate::stripes::STRIPES;
+use crate::sql::DDL;
 
-/// Fails if a table is missing, and otherwise counts the stripes.
-///
-/// For a bare `COUNT(*)` MySQL starts a parallel scan, which takes seconds on busy cores.
-const PROBE: &str = "SELECT IFNULL(SUM(1), 0), (SELECT 1 FROM fencelock_claims LIMIT 0), \
-    (SELECT 1 FROM fencelock_stamps LIMIT 0) FROM fencelock_stripes";
+pub(crate) const CLAIMS: &str = "fencelock_claims";
+pub(crate) const MARKER: &str = "fencelock_marker";
+pub(crate) const STRIPES: &str = "fencelock_stripes";
 
-const OTHER_ENGINES: &str = "SELECT GROUP_CONCAT(table_name) FROM information_schema.tables \
-    WHERE table_schema = DATABASE() AND engine <> 'InnoDB' \
-    AND table_name IN ('fencelock_claims', 'fencelock_stripes')";
+/// Lists those of the four tables that exist.
+pub(crate) const TABLE_NAMES: &str = "SELECT table_name FROM information_schema.tables \
+    WHERE table_schema = DATABASE() AND table_name IN \
+    ('fencelock_claims', 'fencelock_stamps', 'fencelock_stripes', 'fencelock_marker') ORDER BY 1";
 
-/// The statements whose replies [`parse_is_complete`] reads.
-pub(crate) fn completeness_queries() -> String {
-    format!("{PROBE}; {OTHER_ENGINES}")
+/// The statement whose reply [`parse_creation`] reads. Any right on the table is enough for it.
+pub(crate) fn creation_query(table: &str) -> String {
+    format!(
+        "SELECT IFNULL(TIMESTAMPDIFF(SECOND, '1970-01-01', create_time), 0), engine, table_name \
+         FROM information_schema.tables WHERE table_schema = DATABASE() AND table_name = '{table}'"
+    )
 }
 
-/// Whether the tables of claims and stamps exist, and every stripe has its row.
-pub(crate) fn parse_is_complete(replies: &[Reply]) -> Result<bool, Failure> {
-    let [stripes, others] = replies else { return Ok(false) };
-    if let Some(tables) = others.value::<Option<&str>>(0)? {
-        let fix = format!("locks need transactions; ALTER TABLE {tables} with ENGINE=InnoDB");
+/// When the table was created, in seconds since 1970. It fails if the table cannot keep locks.
+pub(crate) fn parse_creation(reply: &Reply) -> Result<i64, Failure> {
+    if reply.rows.is_empty() {
+        return Err(Failure::unavailable("one of its tables has just been dropped"));
+    }
+    if reply.value::<Option<&str>>(1)?.is_some_and(|engine| engine != "InnoDB") {
+        let table: &str = reply.value(2)?;
+        let fix = format!("locks need transactions; run ALTER TABLE {table} ENGINE=InnoDB");
         return Err(StoreError::Unfit(fix).into());
     }
-    match stripes.value::<u32>(0)? {
-        rows if rows <= STRIPES => Ok(rows == STRIPES),
-        rows => Err(StoreError::Unfit(format!(
-            "fencelock_stripes has {rows} rows; delete those that are not numbered 0 to {}",
-            STRIPES - 1
-        ))
-        .into()),
-    }
+    reply.value(0)
 }
 
-pub(crate) async fn is_complete(connection: &mut Connection) -> Result<bool, Failure> {
-    match connection.login_request(&completeness_queries()).await {
-        Err(failure) if failure.is_missing_table() => Ok(false),
-        other => parse_is_complete(&other?),
-    }
-}
-
-/// Adds what is missing. Any number of clients may do so at once.
-pub(crate) async fn create(connection: &mut Connection) -> Result<(), Failure> {
-    let stripes = list((0..STRIPES).map(|stripe| format!("({stripe})")));
-    let fill = format!("INSERT IGNORE INTO fencelock_stripes (stripe) VALUES {stripes}");
-    // Probe first: `IF NOT EXISTS` needs the right to create even when there is nothing to create.
-    match connection.login_request(&format!("{PROBE}, fencelock_marker")).await {
-        Err(failure) if failure.is_missing_table() => {
-            connection.login_request(DDL.trim_end()).await?
-        }
-        other => other?,
-    };
-    connection.login_request(&fill).await?;
-    is_complete(connection).await.map(drop)
+/// Adds the tables that are missing, and runs `add_marker` as soon as the marker's table exists.
+pub(crate) async fn create(connection: &mut Connection, add_marker: &str) -> Result<(), Failure> {
+    // The marker's table is the last in the file.
+    let mut statements: Vec<&str> = DDL.split_terminator(";\n").collect();
+    statements.reverse();
+    statements.insert(1, add_marker);
+    connection.login_request(&statements.join(";")).await.map(drop)
 }

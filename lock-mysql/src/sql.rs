@@ -8,8 +8,12 @@ use std::time::Duration;
 
 use lock_core::store::ClaimId;
 
-/// The statements that create the four tables.
-pub(crate) const DDL: &str = include_str!("schema.sql");
+/// The statements that create the four tables, for a program whose database user may not do so.
+///
+/// ```
+/// assert_eq!(lock_mysql::DDL.matches("CREATE TABLE IF NOT EXISTS").count(), 4);
+/// ```
+pub const DDL: &str = include_str!("schema.sql");
 
 /// The store's time at the start of the statement.
 pub(crate) const NOW: &str = "UTC_TIMESTAMP(6)";

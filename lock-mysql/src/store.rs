@@ -9,7 +9,7 @@ use lock_core::{Config, DistributedLock, Error, Finding, Queue};
 use sqlx::mysql::MySqlConnectOptions;
 
 use crate::batch::{self, Answer};
-use crate::pool::Pool;
+use crate::pool::{Pool, Purpose};
 use crate::{diagnose, inspect, options, stamps, sweep};
 
 /// One client's connections to MySQL or MariaDB.
@@ -63,7 +63,11 @@ impl DistributedLock for MySqlStore {
     }
 
     async fn connect(&self) -> Result<(), StoreError> {
-        self.pool.check_server().await?.epoch.check_pause(self.config())
+        self.pool
+            .check_server(Purpose::Query, Duration::ZERO)
+            .await?
+            .epoch
+            .check_pause(self.config())
     }
 
     async fn apply(&self, ops: &[Op]) -> Vec<Answer> {
@@ -97,9 +101,20 @@ impl DistributedLock for MySqlStore {
         Ok(stamps::age(&self.pool, name).await?)
     }
 
+    async fn token_offset(&self, proposed: u64) -> Result<u64, StoreError> {
+        // Each request that gives a token has verified the record, so memory is up to date.
+        let tracker = &self.pool.checker.tracker;
+        if tracker.propose_token_offset(proposed) {
+            self.pool.check_server(Purpose::Query, Duration::ZERO).await?;
+        }
+        Ok(tracker.token_offset())
+    }
+
     async fn sweep(&self) -> Result<(), StoreError> {
         self.pool.close_spares().await;
-        Ok(sweep::delete_expired(&self.pool).await?)
+        // An active client sweeps twice a lease or more, so its batches never have to wait for a check.
+        let check = self.pool.check_server(Purpose::Sweep, self.config().lease() / 4).await?;
+        Ok(sweep::delete_expired(&self.pool, check.max_packet).await?)
     }
 
     async fn diagnose(&self) -> Result<Vec<Finding>, StoreError> {

@@ -4,6 +4,8 @@
 
 use std::collections::BTreeSet;
 
+use lock_core::Config;
+
 use crate::sql::{NOW_MICROS, list};
 
 /// Enough that single claims seldom wait for each other, and few enough for a batch to lock all.
@@ -38,4 +40,25 @@ pub(crate) fn draw_tokens(stripes: &BTreeSet<u32>, count: usize) -> Vec<String> 
             raise("@top"),
         ],
     }
+}
+
+/// The statement that adds the stripes that are missing.
+pub(crate) fn fill() -> String {
+    let stripes = list((0..STRIPES).map(|stripe| format!("({stripe})")));
+    format!("INSERT IGNORE INTO fencelock_stripes (stripe) VALUES {stripes}")
+}
+
+/// The statements that keep new tokens above those that a loss of data has erased.
+///
+/// The clock usually does that. If it is behind the stripes, as on a replica with a slow clock, they
+/// skip as many tokens as `max_lease` has microseconds.
+pub(crate) fn skip_lost_tokens(config: &Config) -> [String; 2] {
+    [
+        "SELECT MAX(token) INTO @top FROM fencelock_stripes".into(),
+        format!(
+            "UPDATE fencelock_stripes SET token = GREATEST(token, @top + {}) \
+             WHERE @top > {NOW_MICROS}",
+            config.max_lease().as_micros()
+        ),
+    ]
 }

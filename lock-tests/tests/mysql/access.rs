@@ -4,7 +4,7 @@ use lock_core::store::StoreError;
 use lock_core::{DistributedLock, Locks};
 use lock_mysql::MySqlStore;
 use lock_tests::Harness;
-use lock_tests::servers::mysql::{PASSWORD, secured, url};
+use lock_tests::servers::mysql::{DDL, Flavor, PASSWORD, secured, url};
 use lock_tests::servers::{Certs, free_port, scratch};
 use sqlx::MySqlPool;
 use sqlx::mysql::MySqlConnectOptions;
@@ -16,6 +16,7 @@ on_both!(
     a_user_who_may_not_create_tables_is_given_the_ddl,
     a_password_rotates_while_a_lock_is_held,
     a_store_made_from_an_applications_pool_shares_locks_with_a_url,
+    tls_to_a_server_without_it_names_the_fix,
 );
 
 async fn refusal(url: &str) -> StoreError {
@@ -32,7 +33,10 @@ fn a_bad_url_is_refused_with_its_cause() {
         ("/locks", "one host"),
         ("127.0.0.1:1,127.0.0.1:2/locks", "one host"),
         ("127.0.0.1/locks?ssl-mode=yes", "verify_identity"),
-        ("127.0.0.1/locks?useSSL=true", "unknown option"),
+        ("127.0.0.1/locks?useUnicode=true", "unknown option"),
+        ("127.0.0.1/locks?useSSL=true", "write ssl-mode=verify_identity"),
+        ("127.0.0.1/locks?ssl=true", "write ssl-mode=verify_identity"),
+        ("127.0.0.1/locks?ssl_cert_reqs=none", "ssl-mode=required"),
         ("127.0.0.1/locks?statement-cache-capacity=-1", "whole number"),
     ] {
         let config = format!("mariadb://app:{PASSWORD}@{rest}").parse().unwrap();
@@ -99,6 +103,7 @@ async fn a_user_who_may_not_create_tables_is_given_the_ddl(db: Database) {
     let StoreError::Denied(why) = refusal(&url(name, port, name)).await else {
         panic!("not denied")
     };
+    assert!(why.ends_with(&format!("\n{DDL}")), "the command prints only that on several lines");
     db.sql(why[why.find("CREATE TABLE").unwrap()..].trim()).await;
     Client::connect(&url(name, port, name), STEADY).await.hold("n").await;
 
@@ -135,9 +140,14 @@ async fn tls_refuses_a_strange_server_and_a_client_with_no_certificate() {
     MySqlStore::from_options(&good.parse().unwrap(), STEADY).unwrap().connect().await.unwrap();
     let (address, _) = good.split_once('?').unwrap();
     let ca = strangers.path("ca.crt");
+    let own_ca = good.split_once("ssl-mode=verify_identity&").unwrap().1;
+    Client::connect(&format!("{address}?{own_ca}"), STEADY).await;
     for (options, cause) in [
         (format!("ssl-mode=verify_identity&ssl-ca={}", ca.display()), "certificate"),
         (format!("ssl-ca={}", ca.display()), "certificate"),
+        ("ssl-mode=verify_identity".into(), "write ssl-ca=FILE"),
+        // The certificate has a trusted authority, and is for another host.
+        (format!("{own_ca}&tls-sni-servername=other.test"), "write tls-sni-servername"),
         (format!("ssl-ca={}.missing", ca.display()), "cannot read ssl-ca"),
     ] {
         let error = refusal(&format!("{address}?{options}")).await;
@@ -148,6 +158,35 @@ async fn tls_refuses_a_strange_server_and_a_client_with_no_certificate() {
     }
     let error = refusal(&format!("{address}?ssl-mode=required")).await;
     assert!(matches!(error, StoreError::Denied(_)), "{error}");
+}
+
+/// rustls cannot choose between two crypto providers. Nothing else in this program installs one.
+#[tokio::test]
+async fn verify_ca_works_in_a_program_that_also_links_ring() {
+    #[allow(deprecated, reason = "applications still use it")]
+    let _is_linked = rustls::crypto::ring::default_provider();
+    let setup = secured().await;
+    let url = setup.url().replace("verify_identity", "verify_ca&tls-sni-servername=other.test");
+    Client::connect(&url, STEADY).await.hold("n").await;
+}
+
+async fn tls_to_a_server_without_it_names_the_fix(db: Database) {
+    let error = refusal(&format!("{}?ssl-mode=required", db.url())).await;
+    assert!(matches!(&error, StoreError::Unfit(why) if why.contains("=disabled")), "{error}");
+}
+
+#[tokio::test]
+async fn an_unsupported_login_plugin_is_named() {
+    let db = Database::new(Flavor::MariaDb).await;
+    let name = &db.name;
+    db.sql(&format!(
+        "INSTALL SONAME 'auth_ed25519'; \
+         CREATE USER {name}@localhost IDENTIFIED VIA ed25519 USING PASSWORD('{PASSWORD}')"
+    ))
+    .await;
+    let error = refusal(&url(name, db.server.container.port(), name)).await;
+    let names_both = |why: &str| why.contains("ed25519") && why.contains("mysql_native_password");
+    assert!(matches!(&error, StoreError::Unfit(why) if names_both(why)), "{error}");
 }
 
 #[tokio::test]

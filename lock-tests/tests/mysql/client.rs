@@ -13,6 +13,8 @@ use sqlx::{MySqlConnection, Row};
 /// No lease ends during the test, and there is no pause to wait for.
 pub const STEADY: &str = "lease=1h&max_lease=1h&safety=relaxed";
 pub const BRIEF: &str = "lease=2s&max_lease=2s";
+/// Long enough for a slow machine to look at the pause, and short enough to wait for.
+pub const PAUSE: &str = "lease=10s&max_lease=10s";
 
 static MYSQL: Shared<Server> = Shared::new(|| Box::pin(Server::start(Flavor::MySql, &[], None)));
 static MARIADB: Shared<Server> =

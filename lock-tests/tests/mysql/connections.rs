@@ -39,7 +39,7 @@ async fn a_lone_waiter_and_holder_needs_one_connection(db: Database) {
     proxy.delay(Duration::from_millis(20));
     let locks = client.into_locks();
     let expiry = "SELECT IFNULL(MIN(TIMESTAMPDIFF(MICROSECOND, '2001-01-01', expires_at)), 0) \
-        FROM fencelock_claims";
+        FROM fencelock_claims WHERE name = 'n'";
     let next_renewal = async || {
         let before = db.number(expiry).await;
         eventually("it renews", || async { (db.number(expiry).await > before).then_some(()) }).await

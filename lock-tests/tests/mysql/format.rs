@@ -1,4 +1,6 @@
-//! Format 1, spelled out. A later release must pass this unchanged, to run beside this one.
+//! The store format, spelled out. A later release must pass this unchanged, to run beside this one.
+//!
+//! Format 2 has the tables, claims, stamps and marker of format 1, and adds three kinds of row.
 
 use std::time::Duration;
 
@@ -9,7 +11,12 @@ use sqlx::Row;
 
 use crate::client::{Database, STEADY, claim};
 
-on_both!(rows_are_written_as_format_1, rows_of_format_1_are_read, a_name_has_its_stripe);
+on_both!(
+    rows_are_written_as_format_1,
+    format_2_adds_its_rows,
+    rows_of_format_1_are_read,
+    a_name_has_its_stripe
+);
 
 const TABLES: &str = "\
 CREATE TABLE IF NOT EXISTS fencelock_claims (
@@ -79,7 +86,7 @@ async fn rows_are_written_as_format_1(db: Database) {
     let claims = "prefix, HEX(name), token DIV 1000, HEX(id), label, slots, granted_at <= UTC_TIMESTAMP(6), \
         ROUND(TIMESTAMPDIFF(MINUTE, UTC_TIMESTAMP(6), expires_at), -1), revoked";
     assert_eq!(
-        lines(&db, claims, "fencelock_claims ORDER BY token").await,
+        lines(&db, claims, "fencelock_claims WHERE name < x'ff' ORDER BY token").await,
         [
             "shop C3A9 9000000000000161 000000000000000000000000000000A1 web 0 1 60 0",
             "shop C3A9 9000000000000162 000000000000000000000000000000A2 web -1 60 0",
@@ -87,11 +94,31 @@ async fn rows_are_written_as_format_1(db: Database) {
         ]
     );
     let stamps = "prefix, name, TIMESTAMPDIFF(SECOND, stamped_at, expires_at)";
-    assert_eq!(lines(&db, stamps, "fencelock_stamps").await, ["shop job 90"]);
+    assert_eq!(lines(&db, stamps, "fencelock_stamps WHERE name < x'ff'").await, ["shop job 90"]);
     let marker = "format, server IN (CAST(CONCAT_WS(' ', @@server_id \
           /*!80000 , @@server_uuid */ /*M! , @@hostname, @@port */) AS BINARY)), \
         TIMESTAMPDIFF(HOUR, '1970-01-01' + INTERVAL since MICROSECOND, UTC_TIMESTAMP(6)), after_loss";
     assert_eq!(lines(&db, marker, "fencelock_marker").await, ["1 1 0 0"]);
+}
+
+async fn format_2_adds_its_rows(db: Database) {
+    db.client(&format!("{STEADY}&prefix=shop")).await.token_offset(77).await.unwrap();
+    let columns = "HEX(prefix), HEX(name), token, slots, granted_at IS NULL, YEAR(expires_at)";
+    let reserved = lines(&db, columns, "fencelock_claims ORDER BY prefix").await;
+    assert_eq!(reserved, ["73686F70 FF 0 0 1 9999", "FF FF 0 0 1 9999"]);
+
+    let since = db.number("SELECT since FROM fencelock_marker").await;
+    let created = "information_schema.tables WHERE table_schema = DATABASE() \
+        AND table_name IN ('fencelock_claims', 'fencelock_stripes') ORDER BY table_name";
+    let created = lines(&db, "FLOOR(UNIX_TIMESTAMP(create_time))", created).await.join(" ");
+    let texts = lines(&db, "label", "fencelock_claims ORDER BY prefix").await;
+    assert_eq!(texts[1], format!("{since} {created}"));
+    let words: Vec<&str> = texts[0].split(' ').collect();
+    let is_record = matches!(words[..], ["2", server, _, "0", "3600000", _, "77"]
+        if server.starts_with(&format!("{since}-")));
+    assert!(is_record, "{words:?}");
+    let copy = "prefix, HEX(LEFT(name, 1)), SUBSTRING(name, 2), YEAR(expires_at)";
+    assert_eq!(lines(&db, copy, "fencelock_stamps").await, [format!("shop FF {} 9999", texts[0])]);
 }
 
 async fn rows_of_format_1_are_read(db: Database) {

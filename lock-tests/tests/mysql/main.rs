@@ -21,9 +21,11 @@ macro_rules! on_both {
 mod access;
 mod client;
 mod connections;
+mod epoch;
 mod fence;
 mod format;
 mod polling;
+mod proxy;
 mod recovery;
 mod rows;
 mod settings;

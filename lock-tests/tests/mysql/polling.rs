@@ -52,7 +52,7 @@ async fn every_reader_is_granted_when_the_writer_leaves(db: Database) {
     assert_eq!(db.number(GRANTED).await, 300);
 }
 
-/// Format 1 lets a client release a lock by deleting its row and nothing else.
+/// The store format lets a client release a lock by deleting its row and nothing else.
 async fn a_waiter_records_a_grant_that_the_releasing_client_did_not(db: Database) {
     let client = db.client(STEADY).await;
     let (held, _) = client.hold("n").await;
@@ -62,7 +62,7 @@ async fn a_waiter_records_a_grant_that_the_releasing_client_did_not(db: Database
     assert_eq!(db.number(GRANTED).await, 1);
 }
 
-/// Format 1 lets a client hold a lock for some time before it records the grant.
+/// The store format lets a client hold a lock for some time before it records the grant.
 async fn a_holder_whose_grant_is_not_recorded_still_excludes_others(db: Database) {
     let client = db.client(STEADY).await;
     client.hold("n").await;
@@ -136,7 +136,7 @@ async fn a_refused_try_writes_nothing(db: Database) {
 }
 
 #[tokio::test]
-async fn a_poll_for_500_names_is_two_statements_and_writes_nothing() {
+async fn a_poll_for_500_names_is_three_statements_and_writes_nothing() {
     let server = Server::start(Flavor::MariaDb, &[], None).await;
     let client = Client::connect(&server.url(), STEADY).await;
     let claims = || (0..500).map(|n| claim(&n.to_string())).collect::<Vec<_>>();
@@ -148,7 +148,7 @@ async fn a_poll_for_500_names_is_two_statements_and_writes_nothing() {
     let before = count(&server, statements).await;
     let states = client.apply(&ops(Op::Check, &waiters)).await;
     assert!(states.iter().all(|state| matches!(state, Ok(State::Polling { ahead: 1, .. }))));
-    assert_eq!(count(&server, statements).await - before, 2);
+    assert_eq!(count(&server, statements).await - before, 3);
 }
 
 #[tokio::test]

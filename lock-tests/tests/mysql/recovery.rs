@@ -7,7 +7,7 @@ use lock_tests::servers::mysql::{Flavor, Replicated, Server, stored};
 use lock_tests::servers::{Setup, eventually};
 use sqlx::Row;
 
-use crate::client::{BRIEF, Client, Database, STEADY, claim, is_held, is_paused};
+use crate::client::{BRIEF, Client, Database, PAUSE, STEADY, claim, is_held, is_paused};
 
 on_both!(
     the_first_use_of_a_long_running_server_does_not_wait,
@@ -18,9 +18,6 @@ on_both!(
     a_large_batch_on_an_outdated_connection_is_not_granted,
     extra_stripes_are_named_and_are_no_loss
 );
-
-/// Long enough for a slow machine to look at the pause, and short enough to wait for.
-const PAUSE: &str = "lease=10s&max_lease=10s";
 
 async fn the_first_use_of_a_long_running_server_does_not_wait(db: Database) {
     Client::connect(&db.server.url(), BRIEF).await;
@@ -42,6 +39,7 @@ async fn dropped_tables_count_as_lost_data(db: Database) {
     }
 }
 
+/// Does what a client of the last release does when it notices a loss.
 async fn record_loss(db: &Database) {
     let now = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))";
     db.sql(&format!("UPDATE fencelock_marker SET since = {now}, after_loss = TRUE")).await;
@@ -98,7 +96,7 @@ async fn extra_stripes_are_named_and_are_no_loss(db: Database) {
 async fn a_crash_that_loses_commits_gives_no_second_holder() {
     let server =
         Server::start(Flavor::MariaDb, &["--innodb-flush-log-at-timeout=2700"], None).await;
-    let relaxed = Client::connect(&server.url(), STEADY).await;
+    let relaxed = Client::connect(&server.url(), &format!("{PAUSE}&safety=relaxed")).await;
     // The server may flush of its own accord, so crash it until it has lost a grant.
     let lose = || async {
         server.sql("SET GLOBAL innodb_flush_log_at_trx_commit = 0").await;
@@ -161,7 +159,7 @@ async fn promotion(flavor: Flavor) {
     assert!(matches!(client.extend(&waiter).await, Ok(State::Polling { .. })));
     assert_eq!(client.ask(Op::Withdraw(ahead)).await, Ok(State::Withdrawn));
     assert!(is_paused(&client.ask(Op::Check(waiter.clone())).await));
-    assert!(is_paused(&client.extend(&waiter).await));
+    assert!(matches!(client.extend(&waiter).await, Ok(State::Polling { .. })));
     Client::connect(&pair.url(), STEADY).await.hold("relaxed").await;
 
     eventually("the waiter is granted", || async {

@@ -30,7 +30,8 @@ on_both!(
     a_try_follows_the_withdrawal_of_a_revoked_holder,
 );
 
-const CLAIMS: &str = "SELECT COUNT(*) FROM fencelock_claims";
+const CLAIMS: &str = "SELECT COUNT(*) FROM fencelock_claims WHERE name < x'ff'";
+const STAMPS: &str = "SELECT COUNT(*) FROM fencelock_stamps WHERE name < x'ff'";
 
 async fn a_plain_select_shows_label_token_and_expiry(db: Database) {
     let client = db.client(&format!("{STEADY}&label=it's%5C%22%F0%9F%94%92")).await;
@@ -217,7 +218,7 @@ async fn rows_of_crashed_clients_and_old_stamps_are_swept(db: Database) {
     let living = db.client(STEADY).await;
     let (held, _) = living.hold("held").await;
 
-    let left = format!("SELECT ({CLAIMS}) + COUNT(*) FROM fencelock_stamps");
+    let left = format!("SELECT ({CLAIMS}) + ({STAMPS})");
     let sweep = || async {
         living.sweep().await.unwrap();
         (db.number(&left).await <= 2).then_some(())
@@ -229,7 +230,7 @@ async fn rows_of_crashed_clients_and_old_stamps_are_swept(db: Database) {
 
 async fn a_short_lived_client_sweeps_as_it_closes(db: Database) {
     db.client(STEADY).await.hold("crashed").await;
-    db.sql("UPDATE fencelock_claims SET expires_at = '2001-01-01'").await;
+    db.sql("UPDATE fencelock_claims SET expires_at = '2001-01-01' WHERE name = 'crashed'").await;
     let visit = || async {
         let visitor = db.client(STEADY).await.into_locks();
         visitor.lock("n").await.unwrap().release().await.unwrap();
@@ -245,7 +246,7 @@ async fn stamps_are_swept_from_a_table_without_their_index(db: Database) {
     client.stamp("old", Duration::from_millis(1)).await.unwrap();
     let sweep = || async {
         client.sweep().await.unwrap();
-        (db.number("SELECT COUNT(*) FROM fencelock_stamps").await == 0).then_some(())
+        (db.number(STAMPS).await == 0).then_some(())
     };
     eventually("the stamp is swept", sweep).await;
 }

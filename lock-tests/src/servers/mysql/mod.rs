@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use lock_core::{Config, DistributedLock};
+pub use lock_mysql::DDL;
 use lock_mysql::MySqlStore;
 use sqlx::{Connection, MySqlConnection, Row};
 use tokio::time::sleep;
@@ -16,9 +17,6 @@ pub use self::replicated::Replicated;
 pub use self::server::{Flavor, PASSWORD, Server, run, url};
 use super::{Certs, Setup, matrix};
 use crate::Harness;
-
-/// The tables, as an administrator would create them.
-pub const DDL: &str = include_str!("../../../../lock-mysql/src/schema.sql");
 
 /// Defaults that no client should notice.
 const ODD_SETTINGS: &[&str] = &[
@@ -107,6 +105,7 @@ impl Setup for Single {
     }
 }
 
+/// The last release runs beside this one on a single server, and does not survive erased tables.
 const FAULTS: [&str; 3] = ["restart", "freeze", "read-only"];
 
 async fn strike(server: &Server, fault: &str) {
@@ -123,6 +122,12 @@ async fn strike(server: &Server, fault: &str) {
             sleep(outage).await;
             server.sql("SET GLOBAL read_only = 0").await;
         }
+        "truncate" => drop(server.sql("TRUNCATE locks.fencelock_claims").await),
+        "restore a dump" => {
+            server.dump("locks").await;
+            sleep(outage).await;
+            server.restore("locks").await;
+        }
         _ => panic!("no such fault: {fault}"),
     }
 }
@@ -131,11 +136,14 @@ fn open(config: Config) -> Arc<dyn DistributedLock> {
     Arc::new(MySqlStore::new(config).expect("a valid configuration"))
 }
 
-/// The rows under the prefix of `config`.
+/// The rows under the prefix of `config`, without the epoch record and its copy.
 pub async fn stored(url: &str, config: &Config) -> usize {
     let mut connection = MySqlConnection::connect(url).await.expect("a connection");
     let count = |table: &str| {
-        format!("(SELECT COUNT(*) FROM {table} WHERE prefix = '{}')", config.prefix())
+        format!(
+            "(SELECT COUNT(*) FROM {table} WHERE prefix = '{}' AND name < x'ff')",
+            config.prefix()
+        )
     };
     let sql = format!(
         "SET autocommit = 1; SELECT {} + {}",

@@ -154,7 +154,7 @@ impl Harness for Replicated {
 #[async_trait]
 impl Setup for Replicated {
     fn faults(&self) -> Vec<&'static str> {
-        [FAULTS.as_slice(), &["failover", "switchover"]].concat()
+        [FAULTS.as_slice(), &["failover", "switchover", "truncate", "restore a dump"]].concat()
     }
 
     async fn strike(&self, fault: &str) {

@@ -93,6 +93,24 @@ impl Server {
         rows
     }
 
+    /// Backs up a database with the server's own tool, in the way that the manual advises.
+    pub async fn dump(&self, database: &str) {
+        let program = self.flavor.pick("mysqldump", "mariadb-dump");
+        self.run_tool(program, &format!("--single-transaction {database} >/tmp/{database}.sql"))
+            .await;
+    }
+
+    /// Loads the last [`dump`](Self::dump) of a database over its tables.
+    pub async fn restore(&self, database: &str) {
+        self.run_tool("mysql", &format!("{database} </tmp/{database}.sql")).await;
+    }
+
+    async fn run_tool(&self, program: &str, arguments: &str) {
+        let line =
+            format!("{program} --no-defaults --user=root --socket=/tmp/mysql.sock {arguments}");
+        self.container.exec(["sh", "-c", &line]).await;
+    }
+
     /// Kills the server and starts it again.
     pub async fn restart(&self) {
         self.container.kill().await;

@@ -1,0 +1,108 @@
+//! Reads and writes a prefix's [`EpochRecord`].
+//!
+//! The record is the prefix's reserved row among the claims. A copy among the stamps keeps the token
+//! offset and the longest lease when the claims are erased.
+
+use lock_core::Config;
+use lock_core::store::EpochRecord;
+
+use crate::connection::{Connection, Reply};
+use crate::failure::Failure;
+use crate::marker::SoundTables;
+use crate::reserved_row::{self, NAME, NEVER};
+use crate::sql::{BY_NAME, NOW, text};
+
+/// The texts that the store has for one prefix.
+#[derive(Clone, PartialEq)]
+pub(crate) struct StoredRecord {
+    original: Option<Vec<u8>>,
+    copy: Option<Vec<u8>>,
+}
+
+impl StoredRecord {
+    /// The two columns that [`Self::from_reply`] reads.
+    pub(crate) fn columns(config: &Config) -> String {
+        let prefix = text(config.prefix());
+        let copy = format!("SELECT SUBSTRING(MAX(name), 2) {}", find_copy(&prefix));
+        format!("{}, ({copy})", reserved_row::text(&prefix))
+    }
+
+    pub(crate) fn from_reply(reply: &Reply) -> Result<Self, Failure> {
+        Ok(Self { original: reply.value(0)?, copy: reply.value(1)? })
+    }
+
+    /// The record, or else its copy.
+    pub(crate) fn parse(&self) -> Option<EpochRecord> {
+        parse(self.original.as_deref()).or_else(|| parse(self.copy.as_deref()))
+    }
+
+    /// The word by which a record names the marker and the server's start.
+    pub(crate) fn server_id(&self, marker_since: i64, started: u64) -> String {
+        // Two clients can differ by a second about the same start, and must agree on the word.
+        let recorded = self.named().map(|(_, start)| start);
+        let started = recorded.filter(|start| start.abs_diff(started) <= 1).unwrap_or(started);
+        format!("{marker_since}-{started}")
+    }
+
+    /// Whether the prefix's rows have been deleted since this marker was written.
+    pub(crate) fn was_deleted(&self, marker_since: i64) -> bool {
+        parse(self.original.as_deref()).is_none()
+            && self.named().is_some_and(|(since, _)| since == marker_since)
+    }
+
+    /// The two numbers in the stored record's [`Self::server_id`].
+    fn named(&self) -> Option<(i64, u64)> {
+        let record = self.parse()?;
+        let (since, started) = record.server().split_once('-')?;
+        Some((since.parse().ok()?, started.parse().ok()?))
+    }
+
+    /// Makes `record` the stored one, and returns an SQL condition that is true while it stays so.
+    ///
+    /// It returns `None` if the store has changed since it was read.
+    pub(crate) async fn save(
+        &self,
+        record: &EpochRecord,
+        tables: SoundTables,
+        connection: &mut Connection,
+        config: &Config,
+    ) -> Result<Option<String>, Failure> {
+        let (prefix, new) = (text(config.prefix()), text(record.to_string()));
+        let is_stored = |literal: &str| format!("{} = {literal}", reserved_row::text(&prefix));
+        let write = match &self.original {
+            Some(old) if parse(Some(old)).as_ref() == Some(record) => {
+                return Ok(Some(is_stored(&text(old))));
+            }
+            Some(old) => format!(
+                "UPDATE {BY_NAME} SET label = {new} WHERE {} AND CAST(label AS BINARY) = {}",
+                reserved_row::key(&prefix),
+                text(old)
+            ),
+            // In a table that has just been emptied, the record would prove what is not true.
+            None => format!(
+                "INSERT IGNORE {} {}",
+                reserved_row::values(&prefix, &new),
+                tables.if_table_row()
+            ),
+        };
+        let statements = [
+            write,
+            "SET @written = ROW_COUNT()".into(),
+            format!("DELETE {} AND @written > 0", find_copy(&prefix)),
+            format!(
+                "INSERT INTO fencelock_stamps (prefix, name, stamped_at, expires_at) \
+                 SELECT {prefix}, CONCAT({NAME}, {new}), {NOW}, {NEVER} FROM DUAL WHERE @written > 0"
+            ),
+        ];
+        Ok(connection.compare_and_set(&statements, config).await?.then(|| is_stored(&new)))
+    }
+}
+
+/// A stamp has no column for text, so the copy is in its name, after the reserved byte.
+fn find_copy(prefix: &str) -> String {
+    format!("FROM fencelock_stamps WHERE prefix = {prefix} AND name > {NAME}")
+}
+
+fn parse(text: Option<&[u8]>) -> Option<EpochRecord> {
+    EpochRecord::parse(str::from_utf8(text?).ok()?)
+}
