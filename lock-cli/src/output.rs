@@ -3,6 +3,8 @@
 use std::fmt::Display;
 use std::io::{ErrorKind, Write};
 
+use fencelock::mysql::DDL;
+
 use crate::exit::Exit;
 use crate::text::escape;
 
@@ -19,6 +21,24 @@ pub(crate) fn print(text: &str) -> Result<(), Exit> {
 
 /// Writes one line to standard error, if that can be done.
 pub(crate) fn say(message: impl Display) {
-    let line = format!("fencelock: {}\n", escape(&message.to_string()));
-    let _ = std::io::stderr().write_all(line.as_bytes());
+    let _ = std::io::stderr().write_all(for_terminal(&message.to_string()).as_bytes());
+}
+
+/// Only fencelock's own SQL keeps its line breaks, so that an administrator can paste it.
+fn for_terminal(message: &str) -> String {
+    match message.strip_suffix(DDL).and_then(|line| line.strip_suffix('\n')) {
+        Some(line) => format!("fencelock: {}\n{DDL}", escape(line)),
+        None => format!("fencelock: {}\n", escape(message)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_ddl_keeps_its_line_breaks() {
+        assert_eq!(for_terminal(&format!("a\nb:\n{DDL}")), format!("fencelock: a\\nb:\n{DDL}"));
+        assert_eq!(for_terminal("a\nCREATE TABLE b"), "fencelock: a\\nCREATE TABLE b\n");
+    }
 }
