@@ -71,9 +71,9 @@ impl Reply {
 
 pub(crate) struct Connection {
     driver: MySqlConnection,
-    /// The session's `CONNECTION_ID()` at its last check. It changes if a proxy keeps the
-    /// connection open and moves it to another session, as after a restart or a failover.
-    pub id: u64,
+    /// How many batches have asked when the table of claims was created.
+    pub creation_queries: u32,
+    pub has_prepared_creation: bool,
     /// When the last request was sent.
     pub last_sent: Moment,
     /// False after a request has failed, and while one is running, since its call may be dropped.
@@ -82,7 +82,13 @@ pub(crate) struct Connection {
 
 impl Connection {
     pub(crate) fn new(driver: MySqlConnection) -> Self {
-        Self { driver, id: 0, last_sent: Moment::now(), is_reusable: true }
+        Self {
+            driver,
+            creation_queries: 0,
+            has_prepared_creation: false,
+            last_sent: Moment::now(),
+            is_reusable: true,
+        }
     }
 
     /// Sends statements in one round trip, and returns a reply for each.

@@ -44,6 +44,10 @@ impl Failure {
         matches!(self, Self::Driver(error) if number(error) == Some(NO_SUCH_TABLE))
     }
 
+    pub(crate) fn is_from_server(&self) -> bool {
+        matches!(self, Self::Driver(error) if number(error).is_some())
+    }
+
     pub(crate) fn is_lock_wait_timeout(&self) -> bool {
         matches!(self, Self::Driver(error) if number(error) == Some(LOCK_WAIT_TIMEOUT))
     }

@@ -15,6 +15,7 @@
 
 mod batch;
 mod connection;
+mod creation;
 mod diagnose;
 mod failure;
 mod fence;

@@ -14,6 +14,7 @@ use lock_core::Config;
 use lock_core::store::StoreError;
 
 use crate::connection::{Connection, Reply, incomplete_reply};
+use crate::creation::{self, Creation};
 use crate::failure::Failure;
 use crate::sql::NOW_MICROS;
 use crate::{reserved_row, schema, stripes};
@@ -34,8 +35,8 @@ pub(crate) struct TableState {
     marker: Option<Marker>,
     table_row: Option<Vec<u8>>,
     has_all_stripes: bool,
-    /// When the tables of claims and of stripes were created, in seconds since 1970.
-    created: [i64; 2],
+    claims: Creation,
+    stripes: Creation,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -53,8 +54,8 @@ pub(crate) struct SoundTables {
     pub marker_since: i64,
     /// In milliseconds since 1970, or 0 if there was none.
     pub last_possible_loss: u64,
-    /// The table of claims has been replaced if it was created after this time.
-    pub claims_created: i64,
+    /// The table of claims, as the table row has it.
+    pub claims: Creation,
 }
 
 impl SoundTables {
@@ -93,8 +94,8 @@ impl TableState {
                (SELECT IFNULL(SUM(1), 0) FROM fencelock_stripes) \
              FROM (SELECT 1) one LEFT JOIN fencelock_marker ON format = 1; {}; {}",
             reserved_row::text(TABLE_ROW),
-            schema::creation_query(schema::CLAIMS),
-            schema::creation_query(schema::STRIPES),
+            creation::query(schema::CLAIMS),
+            creation::query(schema::STRIPES),
         )
     }
 
@@ -120,7 +121,8 @@ impl TableState {
             marker,
             table_row: rows.value(5)?,
             has_all_stripes: count == stripes::STRIPES,
-            created: [schema::parse_creation(claims)?, schema::parse_creation(stripes)?],
+            claims: Creation::parse(claims)?,
+            stripes: Creation::parse(stripes)?,
         })
     }
 
@@ -135,19 +137,17 @@ impl TableState {
         let Marker { since, after_loss, names_this_server } = self.marker?;
         let mut numbers = str::from_utf8(self.table_row.as_ref()?).ok()?.split(' ');
         let mut number = || numbers.next()?.parse::<i64>().ok();
-        let (names_marker, recorded) = (number()? == since, [number()?, number()?]);
-        // Some versions of MariaDB give the time of a file's last change, which each open copy of the
-        // table remembers for itself. So after a `chown` an earlier time can follow a later one.
-        let are_same_tables = self.created.iter().zip(recorded).all(|(now, then)| *now <= then);
+        let names_marker = number()? == since;
+        let (claims, stripes) = (self.claims.at(number()?), self.stripes.at(number()?));
+        let are_same_tables = self.claims.matches(claims) && self.stripes.matches(stripes);
         // A different marker must record a later loss. Otherwise the store has gone back in time.
         let follows = last_seen.is_none_or(|seen| since == seen || (after_loss && since > seen));
         let is_sound =
             names_this_server && names_marker && are_same_tables && follows && self.has_all_stripes;
-        let [claims_created, _] = recorded;
         is_sound.then(|| SoundTables {
             marker_since: since,
             last_possible_loss: if after_loss { since.unsigned_abs().div_ceil(1000) } else { 0 },
-            claims_created,
+            claims,
         })
     }
 
@@ -165,8 +165,7 @@ impl TableState {
         };
         let is_first_use =
             since == PLACEHOLDER && !after_loss && names_this_server && !has_seen_tables;
-        let [claims, stripes] = self.created;
-        let table_row = format!("CONCAT(@since, ' {claims} {stripes}')");
+        let table_row = format!("CONCAT(@since, ' {} {}')", self.claims.time, self.stripes.time);
         let mut statements = vec![
             format!("SET @server = {SERVER}, @since = {NOW_MICROS}"),
             format!(

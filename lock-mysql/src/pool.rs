@@ -26,7 +26,7 @@ use tokio::sync::Notify;
 use crate::connection::{Connection, Reply, idle_timeout};
 use crate::failure::Failure;
 use crate::server_check::{Checker, ServerCheck};
-use crate::{options, schema};
+use crate::{creation, options, schema};
 
 /// How long a client that has a connection waits after a failed login before it tries another.
 const LOGIN_RETRY: Duration = Duration::from_secs(1);
@@ -147,7 +147,7 @@ impl Pool {
         let mut pooled = self.get(purpose).await?;
         loop {
             let (is_current, creation) =
-                (pooled.is_current(), schema::creation_query(schema::CLAIMS));
+                (&pooled.server.is_current, creation::query(schema::CLAIMS));
             let sql =
                 format!("{sql}; SELECT 1 FROM fencelock_marker WHERE {is_current}; {creation}");
             let (mut replies, _) = pooled.request(&sql).await?;
@@ -155,7 +155,7 @@ impl Pool {
             restart_time_limit();
             if let (Some(creation), Some(marker)) = (replies.pop(), replies.pop())
                 && !marker.rows.is_empty()
-                && pooled.is_same_table(&creation)?
+                && pooled.server.is_same_table(&creation)?
             {
                 return Ok(replies.pop().unwrap_or_default());
             }
@@ -289,27 +289,16 @@ impl PooledConnection<'_> {
         Ok((connection.request(sql).await?, connection.last_sent))
     }
 
-    /// A condition on `fencelock_marker` that is true while the server, the session, the marker and
-    /// the epoch record are those that were checked.
-    pub(crate) fn is_current(&self) -> String {
-        let id = self.connection.as_ref().map_or(0, |connection| connection.id);
-        format!("{} AND CONNECTION_ID() = {id}", self.server.is_current)
-    }
-
-    /// Whether a reply to [`schema::creation_query`] is about the table of claims that was checked.
-    ///
-    /// A restored dump can have the same marker and record, so only this tells the two apart.
-    pub(crate) fn is_same_table(&self, creation: &Reply) -> Result<bool, Failure> {
-        Ok(schema::parse_creation(creation)? <= self.server.tables.claims_created)
+    /// The statement for [`ServerCheck::is_same_table`], in the form that is cheapest to repeat.
+    pub(crate) async fn creation_query(&mut self) -> Result<String, Failure> {
+        creation::frequent_query(self.connection.as_mut().ok_or(sqlx::Error::PoolClosed)?).await
     }
 
     /// Checks the server again, on this connection.
     pub(crate) async fn recheck(&mut self) -> Result<(), Failure> {
         self.rechecks += 1;
         if self.rechecks > MAX_RECHECKS {
-            return Err(Failure::unavailable(
-                "its server or its session keeps changing; a proxy must not share its connections",
-            ));
+            return Err(Failure::unavailable("its server or its tables keep changing"));
         }
         let (pool, connection) = (self.call.pool, self.connection.as_mut());
         let connection = connection.ok_or(sqlx::Error::PoolClosed)?;

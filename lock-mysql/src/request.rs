@@ -14,8 +14,9 @@ use crate::pool::PooledConnection;
 use crate::queue_head::QueueHead;
 use crate::queue_reads::QueueReads;
 use crate::row::{self, Row};
+use crate::server_check::ServerCheck;
 use crate::sql::{BY_ID, BY_NAME, Hex, LIVE, NOW, after, id_in, list, text};
-use crate::{schema, stripes};
+use crate::stripes;
 
 /// The most withdrawn names for which a transaction also grants the successors. In a larger batch
 /// most names are uncontended, and the search would cost more than it saves.
@@ -55,7 +56,7 @@ struct Transaction {
 
 impl<'a> Request<'a> {
     /// `may_grant` says whether the caller may tell a client that it has got a lock. The request then
-    /// also asks whether a dump has replaced the table, which is too costly for the others.
+    /// also asks about a restored dump and a restart, which would slow the others for nothing.
     pub(crate) async fn send(
         &self,
         connection: &mut PooledConnection<'_>,
@@ -68,13 +69,13 @@ impl<'a> Request<'a> {
             let these = id_in(self.withdraw.iter().map(|claim| &claim.id));
             sql.push(format!("SELECT {} FROM {BY_ID} WHERE {these}", row::columns(NOW)))
         });
-        let transaction = self.push_transaction(&mut sql, connection, config);
+        let transaction = self.push_transaction(&mut sql, &connection.server, config);
         // The client adds what is left of a lease to the time of sending. So the server counts it
         // from the transaction's start, or else the time of the commit would be taken off twice.
         let columns = row::columns(if transaction.is_some() { "@start" } else { NOW });
         let claims = (!self.read_claims.is_empty()).then(|| {
             // The join gives no row at all if the server check is out of date.
-            let (these, is_current) = (id_in(&self.read_claims), connection.is_current());
+            let (these, is_current) = (id_in(&self.read_claims), &connection.server.is_current);
             sql.push(format!(
                 "SELECT {columns} FROM fencelock_marker LEFT JOIN {BY_ID} ON {these} \
                  WHERE {is_current}"
@@ -82,8 +83,10 @@ impl<'a> Request<'a> {
         });
         let (scans, first_scan) = (self.read_queues.scans(), sql.0.len());
         sql.0.extend(scans.iter().map(|scan| scan.statement(&columns, config)));
-        let creation = (may_grant && claims.is_some())
-            .then(|| sql.push(schema::creation_query(schema::CLAIMS)));
+        let creation = match may_grant && claims.is_some() {
+            true => Some(sql.push(connection.creation_query().await?)),
+            false => None,
+        };
 
         let (replies, sent) = connection.request(&sql.0.join(";")).await?;
         let reply = |index: Option<usize>| replies.get(index?);
@@ -93,7 +96,7 @@ impl<'a> Request<'a> {
         }
         let is_current = reply(drawn).is_none_or(|reply| reply.matched >= stripes)
             && reply(claims).is_none_or(|reply| !reply.rows.is_empty())
-            && reply(creation).map_or(Ok(true), |reply| connection.is_same_table(reply))?;
+            && reply(creation).map_or(Ok(true), |reply| connection.server.is_same_table(reply))?;
         let mut queues = HashMap::default();
         for (scan, reply) in scans.iter().zip(replies.iter().skip(first_scan)) {
             scan.parse(reply, &mut queues)?;
@@ -113,10 +116,10 @@ impl<'a> Request<'a> {
     fn push_transaction(
         &self,
         sql: &mut Statements,
-        connection: &PooledConnection<'_>,
+        server: &ServerCheck,
         config: &Config,
     ) -> Option<Transaction> {
-        let changes = self.changes(connection, config);
+        let changes = self.changes(server, config);
         if changes.is_empty() && self.add.is_empty() {
             return None;
         }
@@ -137,7 +140,7 @@ impl<'a> Request<'a> {
     }
 
     /// The statements that change or delete existing claims.
-    fn changes(&self, connection: &PooledConnection<'_>, config: &Config) -> Vec<String> {
+    fn changes(&self, server: &ServerCheck, config: &Config) -> Vec<String> {
         let mut sql = Vec::new();
         // Only the form of DELETE for several tables takes an index hint.
         let delete = format!("DELETE fencelock_claims FROM {BY_ID}");
@@ -145,8 +148,8 @@ impl<'a> Request<'a> {
             let these = id_in(self.withdraw.iter().map(|claim| &claim.id));
             sql.push(format!("{delete} WHERE {these}"));
             let names: BTreeSet<&str> = self.withdraw.iter().map(|claim| &*claim.name).collect();
-            if names.len() <= SMALL_BATCH && connection.server.epoch.check_pause(config).is_ok() {
-                sql.extend(grant_successors(&names, &connection.is_current(), config));
+            if names.len() <= SMALL_BATCH && server.epoch.check_pause(config).is_ok() {
+                sql.extend(grant_successors(&names, &server.is_current, config));
             }
         }
         if !self.delete_if_expired.is_empty() {

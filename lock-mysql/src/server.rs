@@ -23,7 +23,6 @@ pub(crate) struct Server {
     pub started: u64,
     pub since_start: Epoch,
     pub max_packet: usize,
-    connection_id: u64,
     logs_statements: bool,
 }
 
@@ -32,7 +31,7 @@ pub(crate) fn queries(config: &Config) -> String {
     format!(
         "{}; SHOW GLOBAL STATUS LIKE 'Uptime'; \
          SELECT {WRITABLE}, {INNODB_WRITABLE}, {NOW_MICROS} DIV 1000, @@max_allowed_packet, \
-           CONNECTION_ID(), @@log_bin AND @@binlog_format = 'STATEMENT' FROM {JSON_TABLE}",
+           @@log_bin AND @@binlog_format = 'STATEMENT' FROM {JSON_TABLE}",
         session_settings(config)
     )
 }
@@ -60,15 +59,13 @@ impl Server {
             started: (now / 1000).saturating_sub(uptime),
             since_start: Epoch::after_uptime(uptime),
             max_packet,
-            connection_id: facts.value(4)?,
-            logs_statements: facts.value(5)?,
+            logs_statements: facts.value(4)?,
         };
         Ok((server, rest))
     }
 
     /// Finishes setting up the session that this was read on.
     pub(crate) async fn prepare(&self, connection: &mut Connection) -> Result<(), Failure> {
-        connection.id = self.connection_id;
         if self.logs_statements {
             // Such a server refuses writes under READ COMMITTED. Gap locks only cause more deadlocks.
             let isolation = "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ";

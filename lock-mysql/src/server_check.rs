@@ -11,6 +11,7 @@ use lock_core::store::{Epoch, EpochRecord, EpochTracker, Moment, ServerState, lo
 use tokio::time::sleep;
 
 use crate::connection::{Connection, Reply, incomplete_reply};
+use crate::creation::Creation;
 use crate::failure::Failure;
 use crate::marker::{self, SoundTables, TableState};
 use crate::record::StoredRecord;
@@ -33,7 +34,8 @@ pub(crate) struct ServerCheck {
     pub tables: SoundTables,
     /// The server's `max_allowed_packet`, which limits the bytes of one request.
     pub max_packet: usize,
-    /// A condition on `fencelock_marker` that is true while the marker and the record are unchanged.
+    /// A condition on `fencelock_marker` that is true while the server, the marker and the epoch
+    /// record are those that were checked.
     pub is_current: String,
     /// When the check was sent.
     pub checked: Moment,
@@ -42,6 +44,11 @@ pub(crate) struct ServerCheck {
 impl ServerCheck {
     pub(crate) fn age(&self) -> Duration {
         Moment::now().since(self.checked)
+    }
+
+    /// Whether a reply about the [`Creation`] of the table of claims agrees with this check.
+    pub(crate) fn is_same_table(&self, reply: &Reply) -> Result<bool, Failure> {
+        Ok(Creation::parse(reply)?.matches(self.tables.claims))
     }
 }
 

@@ -60,7 +60,8 @@ async fn erased_claims_pause_a_new_client_and_a_running_one(db: Database) {
 
 /// The user has the fewest rights, and the server's cached statistics are of the earlier table.
 async fn a_restored_dump_pauses_a_new_client_and_a_running_one(db: Database) {
-    for is_new in [true, false] {
+    // A client that has made many requests asks about the table with a prepared statement.
+    for (is_new, requests) in [(true, 0), (false, 0), (false, 20)] {
         let db = Database::new(db.server.flavor).await;
         let (name, holder) = (&db.name, db.client(PAUSE).await);
         db.sql(&format!("CREATE USER {name}@localhost IDENTIFIED BY '{PASSWORD}'")).await;
@@ -74,10 +75,13 @@ async fn a_restored_dump_pauses_a_new_client_and_a_running_one(db: Database) {
         let (lost, _) = holder.hold("n").await;
         let url = url(name, db.server.container.port(), name);
         let running = Client::connect(&url, PAUSE).await;
+        for _ in 0..requests {
+            assert_eq!(running.ask(Op::Try(claim("n"))).await, Ok(State::Busy));
+        }
         db.server.restore(name).await;
 
         let client = if is_new { Client::new(&url, PAUSE) } else { running };
-        assert!(is_refused(&client).await, "new client: {is_new}");
+        assert!(is_refused(&client).await, "new client: {is_new}, requests: {requests}");
         assert!(is_held(&holder.extend(&kept).await));
         assert_eq!(holder.extend(&lost).await, Ok(State::Gone));
     }

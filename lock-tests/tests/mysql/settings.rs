@@ -194,3 +194,13 @@ async fn a_small_max_allowed_packet_gives_smaller_requests() {
         "{refusal:?}"
     );
 }
+
+#[tokio::test]
+async fn a_server_that_prepares_no_more_statements_fails_no_request() {
+    let server = Server::start(Flavor::MariaDb, &["--max-prepared-stmt-count=0"], None).await;
+    let client = Client::connect(&server.url(), STEADY).await;
+    for name in 0..20 {
+        let states = client.apply(&[Op::Join(claim(&name.to_string()))]).await;
+        assert!(is_held(&states[0]), "{states:?}");
+    }
+}
