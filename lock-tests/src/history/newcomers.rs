@@ -29,7 +29,7 @@ pub(super) struct Newcomers {
 }
 
 impl Newcomers {
-    /// Starts a worker whenever one is called for, and otherwise after each `gap`.
+    /// Starts a worker whenever one is called for, and also within `gap` after the last has left.
     pub(super) fn start(
         launcher: Arc<Launcher>,
         gap: Duration,
@@ -40,12 +40,19 @@ impl Newcomers {
         let (calls, mut called) = unbounded_channel();
         let arrivals = tokio::spawn(async move {
             let (mut visits, mut number) = (JoinSet::new(), WORKERS);
-            while let Ok(Some(Call::OneMore)) | Err(_) = timeout(gap, called.recv()).await {
+            loop {
+                let call = timeout(gap, called.recv()).await;
+                while visits.try_join_next().is_some() {}
+                match call {
+                    Ok(Some(Call::NoMore) | None) => return visits,
+                    // On a slow machine they would pile up, and slow it down further.
+                    Err(_) if !visits.is_empty() => continue,
+                    Ok(Some(Call::OneMore)) | Err(_) => {}
+                }
                 history.lock().unwrap().newcomers += 1;
                 visits.spawn(visit(launcher.clone(), number, rng.u64(..), reports.clone()));
                 number += 1;
             }
-            visits
         });
         Self { calls, arrivals }
     }

@@ -96,7 +96,7 @@ impl Plan {
         let launcher = Arc::new(Launcher { programs: self.programs.clone(), job, url });
         let newcomers = Newcomers::start(
             Arc::clone(&launcher),
-            self.lease,
+            self.lease / 4,
             rng.fork(),
             Arc::clone(&history),
             reports.clone(),
