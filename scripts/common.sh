@@ -21,7 +21,7 @@ need_openssl() { pkg-config --exists openssl 2>/dev/null || need libssl-dev libs
 # images BACKEND: gets the images of one backend ready.
 images() {
     case $1 in
-    redis) scripts/images redis7 redis8 valkey ;;
+    redis) scripts/images redis6 redis7 redis8 valkey kvrocks ;;
     zookeeper) scripts/images zookeeper curator ;;
     mysql) scripts/images mysql mariadb ;;
     esac

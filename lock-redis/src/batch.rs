@@ -13,7 +13,7 @@ use crate::client::{Calls, Client, Reply};
 use crate::error::{memory_full, migrating, parse, parse_script_reply, unexpected_reply};
 use crate::keys::Slot;
 use crate::migration;
-use crate::script::{BATCH, millis};
+use crate::script::{BATCH, CLUSTER_BATCH, millis};
 use crate::server_check::ServerCheck;
 use crate::settings::{Kind, Settings};
 
@@ -67,14 +67,11 @@ pub(crate) async fn run(
     let (settings, sent) = (&*client.settings, Moment::now());
     let numbered = ops.iter().enumerate().map(|(position, op)| (&*op.claim.name, (position, *op)));
     let groups = settings.keys.by_slot(numbered);
-    // A server's eviction policy can change at any time, but only new claims depend on it.
-    let adds_claims = ops.iter().any(|op| matches!(op.action, Action::Join | Action::Try));
     let calls = Calls {
-        script: &BATCH,
-        checked_since: adds_claims.then(|| sent - settings.config.lease()),
-        arguments: &|command, slot, group, check| {
-            write_call(command, settings, slot, group, check, sent)
-        },
+        script: if settings.kind == Kind::Cluster { &CLUSTER_BATCH } else { &BATCH },
+        recheck_if_before: Some(sent - settings.config.lease()),
+        is_batch: true,
+        arguments: &|command, slot, group, check| write_call(command, settings, slot, group, check),
     };
 
     let mut states = Vec::with_capacity(ops.len());
@@ -91,25 +88,23 @@ pub(crate) async fn run(
 
 fn write_call(
     command: &mut Cmd,
-    Settings { keys, config, kind, client_id, .. }: &Settings,
+    Settings { keys, config, client_id, .. }: &Settings,
     slot: Slot,
     group: &Group,
     check: &ServerCheck,
-    sent: Moment,
 ) {
     let claims = || group.iter().map(|(_, op)| op.claim);
-    let marker = (*kind != Kind::Cluster).then(|| keys.marker(slot));
-    command.arg(2 * group.len() + 1 + usize::from(marker.is_some()));
+    command.arg(2 + 2 * group.len()).arg(keys.ledger(slot)).arg(keys.last_token(slot));
     claims().for_each(|claim| _ = command.arg(keys.lock(&claim.name)));
     claims().for_each(|claim| _ = command.arg(keys.queue(slot, &claim.name)));
-    command.arg(keys.last_token(slot)).arg(marker);
 
     let actions: Vec<u8> = group.iter().map(|(_, op)| op.action as u8).collect();
     let client = if check.may_publish { client_id } else { CANNOT_PUBLISH };
     command.arg(actions).arg(millis(config.lease()));
     command.arg(client).arg(config.label()).arg(keys.channel(""));
-    command.arg(&check.replication_id).arg(&check.marker).arg(check.finished >= sent);
-    command.arg(check.epoch.check_pause(config).is_err()).arg(check.unfit.is_some());
+    let pause_length = check.epoch.with_lease(check.record.longest_lease()).pause_length(config);
+    command.arg(&check.known_epoch).arg(millis(pause_length));
+    command.arg(millis(check.epoch.pause_left(config))).arg(check.unfit.is_some());
     for Claim { id, mode, .. } in claims() {
         match mode {
             Mode::Exclusive => command.write_arg_fmt(format_args!("{id} exclusive")),
@@ -139,18 +134,16 @@ fn read_reply(
             answer => parse(answer)?,
         };
         let until = latest_end.min(sent + Duration::from_millis(lease_left));
+        let span = Duration::from_millis(number.max(0).unsigned_abs());
         match word.as_str() {
             "held" => held(number, until),
-            "waiting" if is_subscribed => {
-                let recheck = Some(Duration::from_millis(number.max(0).unsigned_abs()));
-                Ok(State::Waiting { until, recheck })
-            }
+            "waiting" if is_subscribed => Ok(State::Waiting { until, recheck: Some(span) }),
             "waiting" | "polling" => Ok(State::Polling { until, ahead }),
             "busy" => Ok(State::Busy),
             "mismatch" => number.try_into().map(State::Mismatch).map_err(|_| unexpected_reply()),
             "revoked" => Ok(State::Revoked),
             "gone" => Ok(State::Gone),
-            "paused" => Err(StoreError::Paused(check.epoch.pause_left(&settings.config))),
+            "paused" => Err(StoreError::Paused(span)),
             "unfit" => Err(check.unfit.clone().unwrap_or_else(unexpected_reply)),
             "full" => Err(memory_full()),
             _ => Err(unexpected_reply()),

@@ -5,33 +5,40 @@ use std::sync::Arc;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
-use lock_core::store::{Moment, StoreError, Wake};
+use lock_core::store::{EpochTracker, Moment, StoreError, Wake};
 use redis::{Cmd, FromRedisValue, Value};
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::timeout;
 
 use crate::connection::Connection;
-use crate::error::{code, more_specific, no_answer, parse_script_reply, unexpected_reply};
+use crate::error::{
+    code, keeps_changing, more_specific, no_answer, parse_script_reply, unexpected_reply,
+};
 use crate::keys::Slot;
-use crate::script::{Script, SendAs};
+use crate::script::Script;
 use crate::server_check::ServerCheck;
 use crate::settings::Settings;
+use crate::slots::ClosedSlot;
 use crate::topology::{Primary, Topology};
 
-/// A server that has restarted with its memory full refuses a call four times: `NOSCRIPT`, `OOM`,
-/// `NOSCRIPT` for the script's other version, and `STALE`.
+/// A server that has restarted refuses a call twice, with `NOSCRIPT` and `STALE`. Other clients that
+/// change the epoch record at the same time can add to that.
 const MAX_SENDS: usize = 5;
 
 pub(crate) struct Client {
     pub settings: Arc<Settings>,
     pub topology: Topology,
+    pub epochs: EpochTracker,
+    pub started: Moment,
 }
 
 /// How to call a script for each of some items of type `T`.
 pub(crate) struct Calls<'a, T> {
     pub script: &'a Script,
     /// A server whose last check is older than this is checked again first.
-    pub checked_since: Option<Moment>,
+    pub recheck_if_before: Option<Moment>,
+    /// Whether the replies count only if the server has not changed since its last check.
+    pub is_batch: bool,
     /// Adds the keys and arguments of one item's call.
     pub arguments: &'a (dyn Fn(&mut Cmd, Slot, &T, &ServerCheck) + Sync),
 }
@@ -49,7 +56,8 @@ pub(crate) struct Reply {
 impl Client {
     pub(crate) fn new(settings: Settings, wakes: UnboundedSender<Wake>) -> Self {
         let settings = Arc::new(settings);
-        Self { topology: Topology::new(settings.clone(), wakes), settings }
+        let topology = Topology::new(settings.clone(), wakes);
+        Self { settings, topology, epochs: EpochTracker::default(), started: Moment::now() }
     }
 
     /// Calls a script once, on keys in `slot`.
@@ -59,8 +67,12 @@ impl Client {
         slot: Slot,
         arguments: impl Fn(&mut Cmd) -> &mut Cmd + Sync,
     ) -> Result<T, StoreError> {
-        let calls =
-            Calls { script, checked_since: None, arguments: &|call, _, (), _| _ = arguments(call) };
+        let calls = Calls {
+            script,
+            recheck_if_before: None,
+            is_batch: false,
+            arguments: &|call, _, (), _| _ = arguments(call),
+        };
         let (_, reply) =
             self.call_each(&[(slot, ())], &calls).await.pop().ok_or_else(unexpected_reply)?;
         parse_script_reply(reply?.value, &self.settings)
@@ -89,7 +101,8 @@ impl Client {
 
     /// Moves each item from `pending` to `results` when the server has run its call.
     ///
-    /// A call is sent again only if the server refused it before it wrote anything.
+    /// A call is sent again if the server refused it, and a batch also if the server turns out to have
+    /// changed. Each operation of a batch is safe to repeat.
     async fn send<'a, T: Sync>(
         &self,
         primary: &Primary,
@@ -98,31 +111,52 @@ impl Client {
         results: &mut Vec<(&'a T, Result<Reply, StoreError>)>,
     ) -> Result<(), StoreError> {
         let connection = primary.node.connection().await?;
-        let last_check = primary.node.last_check.lock().clone();
-        let mut valid_check =
-            last_check.filter(|check| Some(check.finished) >= calls.checked_since);
-        let mut send_as = SendAs::default();
+        let mut valid_check = primary.node.last_check.lock().clone().filter(|check| {
+            // An offset that was adopted from another Cluster node must be recorded on this one too.
+            Some(check.finished) >= calls.recheck_if_before
+                && check.record.token_offset() == self.epochs.token_offset()
+        });
+        let (mut is_cached, mut closed) = (true, Vec::new());
         for _ in 0..MAX_SENDS {
             let check = match valid_check {
                 Some(check) => check,
-                None => self.check_server(primary, &connection).await?,
+                None => self.check_server(primary, &connection, &closed).await?,
             };
-            valid_check = Some(check.clone());
-            let mut pipeline = redis::Pipeline::with_capacity(pending.len());
+            let mut pipeline = redis::Pipeline::with_capacity(closed.len() + pending.len() + 1);
+            for slot in closed.drain(..) {
+                pipeline.add_command(slot.open(&self.settings.keys, &check));
+            }
+            let first_call = pipeline.len();
             for (slot, item) in pending.iter() {
-                let mut command = calls.script.command(send_as);
+                // The first call caches the script for the rest.
+                let mut command = match std::mem::replace(&mut is_cached, true) {
+                    true => calls.script.by_hash(),
+                    false => calls.script.by_text(),
+                };
                 (calls.arguments)(&mut command, *slot, item, &check);
                 pipeline.add_command(command);
-                // The first call caches the script for the rest.
-                send_as.text = false;
             }
-            let values = connection.send(&pipeline).await?;
+            let info = check.info.as_ref().filter(|_| calls.is_batch);
+            info.inspect(|info| _ = pipeline.add_command(info.recheck()));
+
+            let mut values = connection.send(&pipeline).await?;
+            if info.is_some_and(|info| !values.pop().is_some_and(|reply| info.is_unchanged(reply)))
+            {
+                valid_check = None;
+                continue;
+            }
+            valid_check = Some(check.clone());
             let (confirmed, is_subscribed) = (primary.confirmed, connection.status().is_subscribed);
-            for (item, value) in std::mem::take(pending).into_iter().zip(values) {
+            for (item, value) in
+                std::mem::take(pending).into_iter().zip(values.into_iter().skip(first_call))
+            {
                 match code(&value) {
-                    Some("NOSCRIPT") => send_as.text = true,
-                    Some("OOM") => send_as.memory_full = true,
+                    Some("NOSCRIPT") => is_cached = false,
                     Some("STALE") => valid_check = None,
+                    Some("CLOSED") => {
+                        closed.push(ClosedSlot::new(item.0, &value));
+                        valid_check = None;
+                    }
                     _ => {
                         let reply = Reply { value, check: check.clone(), confirmed, is_subscribed };
                         results.push((&item.1, Ok(reply)));
@@ -135,9 +169,7 @@ impl Client {
                 return Ok(());
             }
         }
-        Err(StoreError::Unavailable(
-            "it keeps changing; does its address lead to several servers?".into(),
-        ))
+        Err(keeps_changing())
     }
 
     /// Checks a server now, and keeps the result for later calls.
@@ -145,10 +177,10 @@ impl Client {
         &self,
         primary: &Primary,
         connection: &Connection,
+        closed: &[ClosedSlot],
     ) -> Result<Arc<ServerCheck>, StoreError> {
-        let (slots, previous) = (primary.marker_slots(), primary.node.last_check.lock().clone());
         let check =
-            ServerCheck::run(connection, &self.settings, &slots, previous.as_deref()).await?;
+            ServerCheck::run(primary, connection, &self.settings, &self.epochs, closed).await?;
         Ok(primary.node.last_check.lock().insert(Arc::new(check)).clone())
     }
 
@@ -158,7 +190,7 @@ impl Client {
     ) -> Result<Vec<Arc<ServerCheck>>, StoreError> {
         let primaries = self.topology.primaries().await?;
         let check = async |primary: &Primary| {
-            self.check_server(primary, &primary.node.connection().await?).await
+            self.check_server(primary, &primary.node.connection().await?, &[]).await
         };
         let mut running: FuturesUnordered<_> = primaries.iter().map(check).collect();
         let (mut checks, mut failure) = (Vec::new(), None);

@@ -3,14 +3,17 @@
 use futures_util::future::try_join_all;
 use lock_core::Finding;
 use lock_core::store::StoreError;
-use redis::{InfoDict, ProtocolVersion};
+use redis::ProtocolVersion;
 
 use crate::client::Client;
 use crate::connection::Connection;
-use crate::error::parse;
-use crate::server_check::node_timeout;
+use crate::info::{EVICTION_FIX, Info};
+use crate::server_check::{ServerCheck, node_timeout};
 use crate::settings::{Kind, Settings};
 use crate::topology::Primary;
+
+/// A ledger that was created this many milliseconds ago on an evicting server was probably evicted.
+const RECENTLY: u64 = 3_600_000;
 
 pub(crate) async fn findings(client: &Client) -> Result<Vec<Finding>, StoreError> {
     let primaries = client.topology.primaries().await?;
@@ -27,17 +30,21 @@ pub(crate) async fn findings(client: &Client) -> Result<Vec<Finding>, StoreError
 
 async fn findings_of(client: &Client, primary: &Primary) -> Result<Vec<Finding>, StoreError> {
     let (settings, connection) = (&*client.settings, primary.node.connection().await?);
-    let mut findings = match parse(connection.request(redis::cmd("INFO")).await?) {
-        Ok(info) => {
-            vec![version(&info), eviction(&info), replication(&connection, settings, &info).await?]
-        }
+    let check = client.check_server(primary, &connection, &[]).await;
+    let mut findings = match Info::parse(connection.request(redis::cmd("INFO")).await?) {
+        Ok(info) => vec![
+            version(&info),
+            eviction(&info, settings, check.as_deref().ok()),
+            replication(primary, &connection, settings, &info).await?,
+        ],
         Err(StoreError::Denied(cause)) if cause.contains("NOPERM") => {
             vec![finding("version", "unknown".into(), Some("give the user +info"))]
         }
         Err(error) => return Err(error),
     };
-    match client.check_server(primary, &connection).await {
+    match check {
         Ok(check) => {
+            findings.push(check.record.lease_finding(&settings.config));
             findings.push(rights(settings, check.may_publish && connection.status().is_subscribed));
             if let Err(pause @ StoreError::Paused(_)) = check.takes_new_claims(&settings.config) {
                 findings.push(finding("recovery", pause.to_string(), None));
@@ -70,14 +77,15 @@ fn rights(settings: &Settings, has_pubsub: bool) -> Finding {
 }
 
 async fn replication(
+    primary: &Primary,
     connection: &Connection,
     settings: &Settings,
-    info: &InfoDict,
+    info: &Info,
 ) -> Result<Finding, StoreError> {
-    if text(info, "role") != "master" {
+    if info.get("role") == "slave" {
         return Ok(finding("replication", "a replica".into(), Some("name the primary")));
     }
-    let replicas: u32 = info.get("connected_slaves").unwrap_or_default();
+    let replicas: u32 = info.get("connected_slaves").parse().unwrap_or_default();
     let mut found = format!("a primary with {replicas} replicas");
     let mut fix = None;
     match settings.kind {
@@ -86,6 +94,11 @@ async fn replication(
         }
         Kind::Single | Kind::Unix => {}
         Kind::Sentinel => found += ", which the sentinels name",
+        Kind::Cluster if primary.is_only_shard() && replicas > 0 => {
+            found += ", in a Cluster of one shard, where a primary that is cut off never stops by itself";
+            fix =
+                Some("use three shards, or stop the old primary before CLUSTER FAILOVER TAKEOVER");
+        }
         Kind::Cluster => match node_timeout(connection, settings).await? {
             Some(timeout) => found += &format!(", and a node timeout of {timeout:?}"),
             None => {
@@ -97,25 +110,32 @@ async fn replication(
     Ok(finding("replication", found, fix))
 }
 
-fn version(info: &InfoDict) -> Finding {
-    let redis = text(info, "redis_version");
-    let major = redis.split('.').next().and_then(|major| major.parse::<u32>().ok());
-    let found = match info.get::<String>("valkey_version") {
-        Some(valkey) => format!("Valkey {valkey}"),
-        None => format!("Redis {redis}"),
+fn version(info: &Info) -> Finding {
+    let redis = info.get("redis_version");
+    let numbers: Vec<u32> = redis.split('.').map_while(|number| number.parse().ok()).collect();
+    let found = match info.get("valkey_version") {
+        "" => format!("Redis {redis}"),
+        valkey => format!("Valkey {valkey}"),
     };
-    finding("version", found, (major < Some(7)).then_some("upgrade to Redis 7 or later"))
+    finding("version", found, (numbers < vec![6, 2]).then_some("upgrade to Redis 6.2 or later"))
 }
 
-fn eviction(info: &InfoDict) -> Finding {
-    let (limit, policy) = (text(info, "maxmemory"), text(info, "maxmemory_policy"));
-    let fix = (limit != "0" && policy != "noeviction")
-        .then_some("set maxmemory-policy to noeviction, or accept the risk with safety=relaxed");
-    finding("eviction", format!("maxmemory {limit}, maxmemory-policy {policy}"), fix)
-}
-
-fn text(info: &InfoDict, field: &str) -> String {
-    info.get(field).unwrap_or_default()
+fn eviction(info: &Info, settings: &Settings, check: Option<&ServerCheck>) -> Finding {
+    let (limit, policy) = (info.get("maxmemory"), info.get("maxmemory_policy"));
+    let found = format!("maxmemory {limit}, maxmemory-policy {policy}");
+    let is_recent = |check: &ServerCheck| {
+        check.server_time.saturating_sub(check.record.last_possible_loss()) < RECENTLY
+    };
+    let risk = match info.policy_for_all_keys() {
+        Some(_) if settings.kind == Kind::Cluster => "would keep evicting the slots' ledgers",
+        Some("allkeys-random") => "evicts the ledger as often as any other key",
+        Some(_) if info.has_evicted() && check.is_some_and(is_recent) => {
+            "may have evicted the ledger within the last hour"
+        }
+        _ => return finding("eviction", found, None),
+    };
+    let found = format!("{found}, which {risk}; that pauses grants and may lose cooldowns");
+    finding("eviction", found, Some(EVICTION_FIX))
 }
 
 fn finding(topic: &'static str, found: String, fix: Option<&str>) -> Finding {

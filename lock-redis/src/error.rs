@@ -22,8 +22,10 @@ pub(crate) fn explain(error: RedisError) -> StoreError {
         _ if error.kind() == ErrorKind::AuthenticationFailed || says("WRONGPASS") => {
             StoreError::Denied("the user or password is wrong".into())
         }
-        "NOAUTH" => StoreError::Denied(
-            "it needs a password; put one in the URL, or name a password_file".into(),
+        _ if says("NOAUTH") || says("Authentication required") => StoreError::Denied(
+            "it needs a password; write one after a colon, as in redis://:secret@host, or name a \
+             password_file"
+                .into(),
         ),
         code if code == "NOPERM" || says("ACL failure") || says("user executing the script") => {
             StoreError::Denied(format!("a right is missing; see ACL SETUSER ({said})"))
@@ -34,13 +36,21 @@ pub(crate) fn explain(error: RedisError) -> StoreError {
         "MOVED" | "CROSSSLOT" => {
             StoreError::Unfit("it is a node of a Cluster; use redis+cluster://".into())
         }
-        "READONLY" => StoreError::Unavailable("it is a replica, and locks need the primary".into()),
+        "MISSING" => StoreError::Unfit(format!(
+            "it lacks {}; use Redis 6.2 or later or Valkey, and leave those commands enabled",
+            error.detail().unwrap_or_default()
+        )),
+        _ if says("READONLY") => is_replica(),
         "ASK" | "TRYAGAIN" => migrating(),
         _ if says("cluster support disabled") => unfit("it is not a Cluster; use redis://"),
         _ if says("DB index") || says("switch database") => unfit("check the database number"),
         _ if says("compiling script") || says("unknown command") => unfit(
-            "the URL must name Redis 7 or later, or Valkey, with scripts on; \
+            "the URL must name Redis 6.2 or later, or Valkey, with this command enabled; \
              sentinels, and only they, take redis+sentinel://",
+        ),
+        _ if says("invalid peer certificate") => unfit(
+            "its certificate is not trusted; give tls_ca= the file of the authority that signed it, \
+             or end the URL with #insecure to skip the check",
         ),
         _ if says("ertificate") || error.kind() == ErrorKind::InvalidClientConfig => {
             unfit("TLS failed; check tls_ca, tls_cert and tls_key")
@@ -51,6 +61,14 @@ pub(crate) fn explain(error: RedisError) -> StoreError {
 
 pub(crate) fn memory_full() -> StoreError {
     StoreError::Full("Redis has reached its maxmemory; raise that, or free some memory".into())
+}
+
+pub(crate) fn is_replica() -> StoreError {
+    StoreError::Unavailable("it is a replica, and locks need the primary".into())
+}
+
+pub(crate) fn keeps_changing() -> StoreError {
+    StoreError::Unavailable("it keeps changing; does its address lead to several servers?".into())
 }
 
 pub(crate) fn migrating() -> StoreError {
@@ -96,5 +114,8 @@ pub(crate) fn parse_script_reply<T: FromRedisValue>(
 
 /// The first word of a reply that is an error.
 pub(crate) fn code(reply: &Value) -> Option<&str> {
-    if let Value::ServerError(error) = reply { Some(error.code()) } else { None }
+    let Value::ServerError(error) = reply else { return None };
+    // Redis 6.2 wraps the error of a command in a script.
+    let is_read_only = error.details().is_some_and(|details| details.contains("-READONLY "));
+    Some(if is_read_only { "READONLY" } else { error.code() })
 }

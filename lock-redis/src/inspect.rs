@@ -8,7 +8,9 @@ use redis::Value;
 
 use crate::client::{Calls, Client};
 use crate::error::{parse, parse_script_reply, unexpected_reply};
+use crate::info::Info;
 use crate::script::INSPECT;
+use crate::settings::Kind;
 
 /// How many keys a page looks at. Its script then runs for a few milliseconds.
 const PAGE: usize = 1000;
@@ -22,9 +24,10 @@ pub(crate) async fn queues(client: &Client, names: &[&str]) -> Result<Vec<Queue>
     let groups = keys.by_slot(names.iter().map(|&name| (name, name)));
     let calls = Calls::<Vec<&str>> {
         script: &INSPECT,
-        checked_since: None,
+        recheck_if_before: None,
+        is_batch: false,
         arguments: &|call, slot, names, _| {
-            call.arg(2 * names.len());
+            call.arg(1 + 2 * names.len()).arg(keys.ledger(slot));
             names.iter().for_each(|name| _ = call.arg(keys.lock(name)));
             names.iter().for_each(|name| _ = call.arg(keys.queue(slot, name)));
         },
@@ -45,24 +48,35 @@ pub(crate) async fn queues(client: &Client, names: &[&str]) -> Result<Vec<Queue>
     Ok(queues)
 }
 
-/// One page of the held names. A cursor is `<shard>:<its primary's SCAN cursor>`.
+/// One page of the held names. A cursor is `<part>:<that part's cursor>`.
+///
+/// The parts are the shards' lock keys. A single primary that evicts keys has one more, its ledger.
 pub(crate) async fn page(client: &Client, prefix: &str, cursor: &str) -> Result<Page, StoreError> {
-    let (shard, cursor) = (cursor.split_once(':'))
-        .and_then(|(shard, cursor)| Some((shard.parse::<usize>().ok()?, cursor)))
+    let (part, cursor) = (cursor.split_once(':'))
+        .and_then(|(part, cursor)| Some((part.parse::<usize>().ok()?, cursor)))
         .ok_or_else(|| StoreError::Unfit("the cursor is not from an earlier page".into()))?;
     let (keys, primaries) = (&client.settings.keys, client.topology.primaries().await?);
-    let Some(primary) = primaries.get(shard) else { return Ok(Page::default()) };
-    let mut scan = redis::cmd("SCAN");
-    scan.arg(cursor).arg("MATCH").arg(keys.pattern(prefix)).arg("COUNT").arg(PAGE);
+    let Some(primary) = primaries.get(part).or(primaries.first()) else {
+        return Ok(Page::default());
+    };
+    let is_ledger = part >= primaries.len();
+    let mut scan = redis::cmd(if is_ledger { "HSCAN" } else { "SCAN" });
+    scan.arg(is_ledger.then(|| keys.ledger(0))).arg(cursor);
+    scan.arg("MATCH").arg(keys.pattern(prefix)).arg("COUNT").arg(PAGE);
     let reply = primary.node.connection().await?.request(scan).await?;
     let (cursor, found): (u64, Vec<Vec<u8>>) = parse(reply)?;
 
-    let names: Vec<&str> = found.iter().filter_map(|key| keys.name(key)).collect();
+    // `HSCAN` gives each field's value too.
+    let lock_keys = found.iter().step_by(if is_ledger { 2 } else { 1 });
+    let names: Vec<&str> = lock_keys.filter_map(|key| keys.name(key)).collect();
     let mut queues = queues(client, &names).await?;
     queues.retain(|queue| !queue.holders.is_empty());
-    let shard = shard + usize::from(cursor == 0);
-    let next = (shard < primaries.len()).then(|| format!("{shard}:{cursor}"));
-    Ok(Page { queues, next })
+
+    let check = primary.node.last_check.lock().clone();
+    let evicts = check.is_some_and(|it| it.info.as_ref().and_then(Info::eviction_policy).is_some());
+    let parts = primaries.len() + usize::from(evicts && client.settings.kind != Kind::Cluster);
+    let part = part + usize::from(cursor == 0);
+    Ok(Page { queues, next: (part < parts).then(|| format!("{part}:{cursor}")) })
 }
 
 fn entry((label, mode, token, held_for, lease_left, revoked): Row) -> Result<Entry, StoreError> {

@@ -43,9 +43,20 @@ impl Keys {
         [&self.internal, self.tag(slot), "ticket"].concat()
     }
 
-    /// The key in which `lua/server_check.lua` records what it knows of the server.
-    pub(crate) fn marker(&self, slot: Slot) -> String {
-        [&self.internal, self.tag(slot), "server"].concat()
+    /// The hash that `lua/common.lua` describes.
+    pub(crate) fn ledger(&self, slot: Slot) -> String {
+        [&self.internal, self.tag(slot), "ledger"].concat()
+    }
+
+    /// The hash with a Cluster node's epoch record.
+    pub(crate) fn node_record(&self, slot: Slot) -> String {
+        [&self.internal, self.tag(slot), "node"].concat()
+    }
+
+    /// The keys of `lua/server_check.lua`.
+    pub(crate) fn for_server_check(&self, slot: Slot) -> [String; 3] {
+        let record = if self.cluster { self.node_record(slot) } else { self.ledger(slot) };
+        [record, [&self.internal, self.tag(slot), "probe"].concat(), self.lock(self.tag(slot))]
     }
 
     pub(crate) fn channel(&self, client: &str) -> String {

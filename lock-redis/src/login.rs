@@ -61,6 +61,28 @@ pub(crate) async fn to_sentinel(
     }
 }
 
+/// Whether a server that the client has tried to reach without TLS completes a TLS handshake.
+///
+/// Such a server closes a plain connection without a word, as one that is failing does.
+pub(crate) async fn expects_tls(settings: &Settings, address: &Address) -> bool {
+    let (Address::Tcp(host, port), None) = (address.clone(), &settings.tls) else { return false };
+    install_crypto_provider();
+    let handshake = async {
+        let address = ConnectionAddr::TcpTls { host, port, insecure: true, tls_params: None };
+        let anonymous = RedisConnectionInfo::default().set_skip_set_lib_name();
+        let driver =
+            redis::Client::open(address.into_connection_info()?.set_redis_settings(anonymous))?;
+        driver.get_multiplexed_async_connection().await
+    };
+    handshake.await.is_ok()
+}
+
+/// With two providers linked, rustls panics unless one is installed. This fails, and so changes
+/// nothing, if the application has installed its own.
+fn install_crypto_provider() {
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+}
+
 /// Proxies refuse `HELLO 3` in many different words, so any refusal with no other cause counts.
 fn may_lack_resp3(error: &RedisError) -> bool {
     let is_full = matches!(explain(error.clone()), StoreError::Overloaded(_));
@@ -110,9 +132,7 @@ async fn driver(
         .set_redis_settings(login.set_skip_set_lib_name())
         .set_tcp_settings(TcpSettings::default().set_nodelay(true));
     let Some(tls) = &settings.tls else { return redis::Client::open(info).map_err(explain) };
-    // With two providers linked, rustls panics unless one is installed. This call fails, and so
-    // changes nothing, if the application has installed its own.
-    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    install_crypto_provider();
     if settings.client_address.is_some() {
         return redis::Client::open(info).map_err(explain);
     }

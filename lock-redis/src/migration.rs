@@ -3,6 +3,7 @@
 //! During a migration both nodes refuse a script unless they have all of its keys. The batch script
 //! names a queue key, which does not exist while a claim is alone on its name. So such a claim is
 //! renewed or withdrawn by a script that names only the lock key, on whichever node has that key.
+//! The ledger falls behind meanwhile, which is safe because a slot pauses once it has moved.
 
 use lock_core::Token;
 use lock_core::store::{Claim, Moment, State};
@@ -11,7 +12,7 @@ use tokio::time::timeout;
 
 use crate::client::Client;
 use crate::keys::Slot;
-use crate::script::{MIGRATION, SendAs, millis};
+use crate::script::{MIGRATION, millis};
 
 /// Returns the claim's new state, or `None` if that did not work.
 pub(crate) async fn renew_or_withdraw(
@@ -20,7 +21,7 @@ pub(crate) async fn renew_or_withdraw(
     renew: bool,
 ) -> Option<State> {
     let (sent, config, keys) = (Moment::now(), &client.settings.config, &client.settings.keys);
-    let mut call = MIGRATION.command(SendAs::ALWAYS_ACCEPTED);
+    let mut call = MIGRATION.by_text();
     call.arg(1).arg(keys.lock(&claim.name)).arg(claim.id.to_string());
     call.arg(renew.then(|| millis(config.lease())));
     // The other node may hang, and the rest of the batch is waiting for this answer.

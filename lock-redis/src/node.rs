@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 
 use crate::connection::{Connection, Health, Role};
 use crate::error::no_answer;
+use crate::login;
 use crate::server_check::ServerCheck;
 use crate::settings::{Address, Settings};
 use crate::shared_attempt::SharedAttempt;
@@ -46,7 +47,15 @@ impl Node {
     }
 
     async fn log_in(&self) -> Result<(), StoreError> {
-        let connection = Connection::open(&self.settings, &self.address, &self.role).await?;
+        let opened = Connection::open(&self.settings, &self.address, &self.role).await;
+        let is_first = self.connection.lock().is_none();
+        if is_first
+            && matches!(&opened, Err(StoreError::Unavailable(cause)) if !cause.contains("refused"))
+            && login::expects_tls(&self.settings, &self.address).await
+        {
+            return Err(StoreError::Unfit("it expects TLS; start the URL with rediss".into()));
+        }
+        let connection = opened?;
         let previous = self.connection.lock().replace(connection);
         if let (Some(_), Role::Server(wakes)) = (previous, &self.role) {
             tracing::debug!(server = %self.address, "reconnected");

@@ -94,7 +94,9 @@ impl Settings {
         };
         let secure = matches!(product, "rediss" | "valkeys");
         let files: &[&str] = if secure { &["tls_ca", "tls_cert", "tls_key"] } else { &[] };
-        let options = config.backend_options(&[&["protocol"], extra, files].concat())?;
+        let known = [&["protocol"], extra, files].concat();
+        let options =
+            config.backend_options(&known).map_err(|error| tls_hint(&config, &known, error))?;
         let option = |name: &str| options.iter().find(|(key, _)| *key == name).map(|pair| pair.1);
         let file = |name: &str| option(name).map(PathBuf::from);
 
@@ -202,6 +204,29 @@ fn addresses(config: &Config, kind: Kind) -> Result<Vec<Address>, Error> {
             "{scheme}:// takes one host; several need {scheme}+sentinel:// or {scheme}+cluster://"
         ))),
         (_, hosts) => Ok(hosts.iter().map(tcp).collect()),
+    }
+}
+
+/// Says what to write in place of other clients' TLS options, if those are what `error` is about.
+fn tls_hint(config: &Config, known: &[&str], error: Error) -> Error {
+    const OTHERS: [&str; 10] = [
+        "ssl",
+        "tls",
+        "ssl_cert_reqs",
+        "ssl_check_hostname",
+        "ssl_ca_certs",
+        "ssl_certfile",
+        "ssl_keyfile",
+        "tls_ca",
+        "tls_cert",
+        "tls_key",
+    ];
+    match config.backend_options(&[known, &OTHERS].concat()) {
+        Ok(_) => bad_url(
+            "unknown option for TLS; start the URL with rediss://, name PEM files with tls_ca=, \
+             tls_cert= and tls_key=, or end it with #insecure to skip the check of the certificate",
+        ),
+        Err(_) => error,
     }
 }
 

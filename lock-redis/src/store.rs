@@ -13,7 +13,7 @@ use crate::client::Client;
 use crate::error::unexpected_reply;
 use crate::script::{REVOKE, STAMP, millis};
 use crate::settings::Settings;
-use crate::{diagnose, inspect};
+use crate::{diagnose, inspect, sweep};
 
 /// One client of Redis or Valkey: a single server, Sentinel or Cluster.
 ///
@@ -60,7 +60,9 @@ impl RedisStore {
         let keys = &self.client.settings.keys;
         let slot = keys.slot(name);
         self.client
-            .call(&STAMP, slot, |call| call.arg(1).arg(keys.stamp(slot, name)).arg(keep))
+            .call(&STAMP, slot, |call| {
+                call.arg(2).arg(keys.ledger(slot)).arg(keys.stamp(slot, name)).arg(keep)
+            })
             .await
     }
 }
@@ -116,7 +118,7 @@ impl DistributedLock for RedisStore {
             Target::Foreign => 0,
         };
         let revoking = self.client.call(&REVOKE, slot, |call| {
-            call.arg(2).arg(keys.lock(name)).arg(keys.queue(slot, name));
+            call.arg(3).arg(keys.ledger(slot)).arg(keys.lock(name)).arg(keys.queue(slot, name));
             call.arg(token_or_zero).arg(keys.channel(""))
         });
         revoking.await
@@ -128,6 +130,21 @@ impl DistributedLock for RedisStore {
 
     async fn stamped(&self, name: &str) -> Result<Option<Duration>, StoreError> {
         Ok(self.stamp_age(name, None).await?.map(Duration::from_millis))
+    }
+
+    async fn token_offset(&self, proposed: u64) -> Result<u64, StoreError> {
+        let client = &self.client;
+        if client.epochs.propose_token_offset(proposed) {
+            // In a Cluster, the first shard decides between clients that propose different offsets.
+            let primary = client.topology.primaries().await?.into_iter().next();
+            let primary = primary.ok_or_else(unexpected_reply)?;
+            client.check_server(&primary, &primary.node.connection().await?, &[]).await?;
+        }
+        Ok(client.epochs.token_offset())
+    }
+
+    async fn sweep(&self) -> Result<(), StoreError> {
+        sweep::sweep(&self.client).await
     }
 
     async fn diagnose(&self) -> Result<Vec<Finding>, StoreError> {

@@ -90,6 +90,12 @@ impl EpochRecord {
         Duration::from_millis(self.longest_lease)
     }
 
+    /// Text that changes whenever the record does, except for which lease is in use.
+    pub fn epoch_id(&self) -> String {
+        let Self { server, last_possible_loss, lease_at_loss, token_offset, .. } = self;
+        format!("{server} {last_possible_loss} {lease_at_loss} {token_offset}")
+    }
+
     /// What all clients add to the store's tokens.
     pub fn token_offset(&self) -> u64 {
         self.token_offset

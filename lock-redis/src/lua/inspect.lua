@@ -1,17 +1,16 @@
 -- Reads queues, and changes nothing.
 --
--- KEYS  each name's lock key, then each one's queue key
+-- KEYS  the ledger, each name's lock key, then each one's queue key
 --
 -- For each name it answers with the live claims in order, as { label, mode, token, time held,
 -- lease left, revoked }. A token of 0 marks another library's lock, and -1 is a time that is unknown.
 
-local count, answers = #KEYS / 2, {}
+local count, answers = (#KEYS - 1) / 2, {}
 for i = 1, count do
-  local queue, entries = load(KEYS[i], KEYS[count + i]), {}
+  local queue, entries = load(KEYS[1 + i], KEYS[1 + count + i]), {}
   if queue.foreign then
     -- The value stays hidden: it is what that library releases its lock with.
-    local expiry = call('PEXPIRETIME', KEYS[i])
-    entries[1] = { 'another library', 'exclusive', 0, -1, expiry < 0 and -1 or math.max(expiry - now, 0), 0 }
+    entries[1] = { 'another library', 'exclusive', 0, -1, call('PTTL', queue.lock_key), 0 }
   end
   for claim in claims(queue) do
     if not expired(claim) then

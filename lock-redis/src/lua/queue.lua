@@ -1,12 +1,7 @@
--- How a name's queue is stored.
+-- A name's queue of claims. storage.lua says where it is stored.
 --
--- The first claim on a free name is stored in the lock key, as a string that LONE_CLAIM matches.
--- When a second claim joins, both move to the queue key, where the name's claims then stay until the
--- queue is empty. The lock key holds QUEUED while any of them is granted, to keep other libraries out.
---
--- The queue key is a hash. It has a field for each claim, by its id, and the field `state`. Each is
--- a MessagePack map. The claims form a doubly linked list, so no step depends on the queue's length.
--- Times are in milliseconds. The names below are stored, so clients of every version must share them.
+-- The claims form a doubly linked list, so no step depends on the queue's length. Times are in
+-- milliseconds. The names below are stored, so clients of every version must share them.
 --
 --   claim  id, mode, label
 --          ticket         its token
@@ -14,18 +9,17 @@
 --          expiry         when its lease ends
 --          granted        when it was granted, if it was
 --          revoked        true if it was revoked
+--          in_ledger      true if its client keeps the ledger, which one of format 1 does not
 --          ahead, behind  its neighbours' ids
 --   state  first, last    the ids at the ends of the list
 --          waiter         the id of the first claim that is not granted
 --          holders        how many claims are granted
 --          due            no holder expires before this time
 --          held           no holder expires after this time, so the lock key expires then
---          kept           no claim expires after this time, so the queue key expires then
+--          kept           no claim expires after this time, so a sweep deletes the queue then
 --          slots          the mode of the latest semaphore claim
 --          mute           true if a client that cannot publish has had a claim here
 
-local QUEUED = 'fencelock queue'
-local LONE_CLAIM = '^(%x+) (%w+) fencelock (%d+) (%d+) (%S+) (.*)$'
 local CANNOT_PUBLISH = '-'
 
 local function expired(claim)
@@ -101,47 +95,3 @@ local function grant_first_waiter(queue, moment)
   put(queue, claim)
 end
 
--- Reads a name's queue. Changes to it stay in memory until `save`.
--- `locked` says that the lock key belongs to this queue, and `foreign` that it belongs to someone else.
-local function load(lock_key, queue_key)
-  local packed = call('HGET', queue_key, 'state')
-  -- A key of another type gives an error, which counts as a foreign value.
-  local value = redis.pcall('GET', lock_key)
-  local queue = { lock_key = lock_key, key = queue_key, claims = {}, dirty = {} }
-  queue.state = packed and cmsgpack.unpack(packed) or { holders = 0, kept = 0 }
-  if packed then
-    queue.locked = value == QUEUED
-  elseif type(value) == 'string' then
-    local id, mode, token, granted, client, label = string.match(value, LONE_CLAIM)
-    if id then
-      local expiry = call('PEXPIRETIME', lock_key)
-      append(queue, {
-        id = id, mode = mode, ticket = tonumber(token), client = client, label = label, expiry = expiry,
-      })
-      grant_first_waiter(queue, tonumber(granted))
-      queue.locked, queue.changed = true, false
-    end
-  end
-  queue.foreign = value and not queue.locked
-  return queue
-end
-
-local function save(queue)
-  if not queue.changed then return end
-  local state = queue.state
-  if state.first then
-    call('HSET', queue.key, 'state', cmsgpack.pack(state))
-    for id in pairs(queue.dirty) do
-      local claim = queue.claims[id]
-      if claim then call('HSET', queue.key, id, cmsgpack.pack(claim)) else call('HDEL', queue.key, id) end
-    end
-    call('PEXPIREAT', queue.key, digits(state.kept))
-  else
-    call('DEL', queue.key)
-  end
-  if state.holders > 0 and not queue.foreign then
-    call('SET', queue.lock_key, QUEUED, 'PXAT', digits(state.held))
-  elseif queue.locked then
-    call('DEL', queue.lock_key)
-  end
-end

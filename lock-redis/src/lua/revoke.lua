@@ -1,11 +1,12 @@
 -- Revokes a holder, and answers whether there was one.
 --
--- KEYS  the lock key and the queue key
+-- KEYS  the ledger, the lock key and the queue key
 -- ARGV  the holder's token, or 0 for another library's lock; what the channels' names start with
 
-local queue, token = load(KEYS[1], KEYS[2]), tonumber(ARGV[1])
+allow_writes()
+local queue, token = load(KEYS[2], KEYS[3]), tonumber(ARGV[1])
 if token == 0 then
-  return queue.foreign and call('DEL', KEYS[1]) or 0
+  return queue.foreign and call('DEL', queue.lock_key) or 0
 end
 expire_holders(queue)
 local found = 0

@@ -1,25 +1,25 @@
--- Checks every right that the scripts need. Redis does not undo a script that it stops half way, so
--- a missing right must be found before a batch runs.
---
--- KEYS  one of fencelock's own keys
--- ARGV  1 unless the client has safety=relaxed; what lock keys start with
+-- Tries every command that the scripts use, on a key that does not exist. Redis does not undo a
+-- script that it stops half way, so a missing right or command must be found before a batch runs.
 
-local missing = {}
-local function need(command, ...)
-  if not redis.acl_check_cmd(command, ...) then table.insert(missing, '+' .. command) end
+local forbidden, unknown, key = {}, {}, KEYS[2]
+local function try(command, ...)
+  local reply = redis.pcall(command, ...)
+  local error = type(reply) == 'table' and reply.err or ''
+  if string.find(error, 'user executing') or string.find(error, 'ACL') then
+    table.insert(forbidden, '+' .. command)
+  elseif string.find(string.lower(error), 'unknown') then
+    table.insert(unknown, string.upper(command))
+  end
+  return error == ''
 end
 
-need('time')
-need('evalsha', '0', '0')
-if ARGV[1] == '1' then need('info') end
-for _, command in ipairs({ 'get', 'mget', 'del', 'exists', 'pexpiretime', 'hrandfield' }) do
-  need(command, KEYS[1])
-end
-for _, command in ipairs({ 'set', 'pexpireat', 'hget', 'hdel' }) do
-  need(command, KEYS[1], '0')
-end
-need('hset', KEYS[1], '0', '0')
-if not missing[1] and not redis.acl_check_cmd('set', ARGV[2], '0') then
-  missing[1] = '~' .. ARGV[2] .. '*'
-end
-if missing[1] then return redis.error_reply('NOPERM the user needs ' .. table.concat(missing, ' ')) end
+try('time')
+for _, command in ipairs({ 'get', 'mget', 'exists', 'pttl', 'persist' }) do try(command, key) end
+for _, command in ipairs({ 'hget', 'hmget', 'hdel', 'hrandfield', 'pexpireat' }) do try(command, key, 1) end
+try('set', key, 1, 'XX')
+if try('del', key) and try('hset', key, 1, 1) then try('del', key) end
+if not pcall(function() return cmsgpack.pack(1) end) then table.insert(unknown, 'cmsgpack in Lua') end
+
+if unknown[1] then return redis.error_reply('MISSING ' .. table.concat(unknown, ', ')) end
+if forbidden[1] then return redis.error_reply('NOPERM the user needs ' .. table.concat(forbidden, ' ')) end
+

@@ -41,8 +41,8 @@ local function expire_holders(queue)
       remove(queue, claim)
     else
       state.due, state.held = math.min(state.due, claim.expiry), math.max(state.held, claim.expiry)
-      -- Someone deleted or overwrote the lock key, so it has not kept other libraries out.
-      if not queue.locked then revoke(queue, claim) end
+      -- Another library has the lock key. If that key is merely missing, `save` puts it back.
+      if queue.foreign then revoke(queue, claim) end
     end
   end
 end

@@ -1,55 +1,29 @@
--- Checks a server: may it have lost a grant, and is it fit for locks?
+-- Reads the epoch record, and first replaces it if the client asks. lock-core decides what it should be.
 --
--- KEYS  the marker key. It holds "<replication id> <created> <last possible loss>": the replication
---       id under which it was written, when it was first written (in microseconds), and the latest
---       time at which a grant may have been made that this server lacks (in milliseconds).
--- ARGV  the two that rights.lua takes; this client's channel; the marker as this client last saw
---       it; and, if known, how long an old primary may go on after its replica is promoted
+-- KEYS  the hash with the record; the key for rights.lua; a lock key, so that Redis checks the right to those
+-- ARGV  a channel; the record that the client found, the one to replace it, and the time by which
+--       that must happen; in a Cluster, the node's slots, and then pairs of a slot and its ledger's creation
 --
--- It answers { replication id, marker, milliseconds since the last possible loss, the eviction
--- policy if it evicts, whether the client may publish }.
+-- It answers { the time, the record, whether the client may publish, when the node's slots last changed }.
 
-local strict, _, channel, known_marker, overlap = unpack(ARGV)
-local MARKER = '^(%x+) (%d+) (%d+)$'
+local channel, found, replacement, deadline, slots = unpack(ARGV, 1, 5)
+allow_writes()
 
-local may_publish = redis.acl_check_cmd('publish', channel, '') and 1 or 0
-
-if strict ~= '1' then return { '', '', now, false, may_publish } end
-
-local info = call('INFO', 'server', 'memory', 'replication')
-local function field(name)
-  return string.match(info, '\n' .. name .. ':([^\r]*)')
-end
-if string.find(info, '_mode:cluster', 1, true) and not string.find(KEYS[1], '{', 1, true) then
-  return redis.error_reply('CROSSSLOT the client does not know that this is a Cluster')
-end
-if field('role') ~= 'master' then return redis.error_reply('READONLY it is a replica') end
-
-local stored = call('GET', KEYS[1])
-local replication_id, created, last_loss = string.match(stored or '', MARKER)
-created, last_loss = tonumber(created) or micros, tonumber(last_loss) or 0
-
-if replication_id ~= field('master_replid') then
-  replication_id = field('master_replid')
-  if string.find(field('master_replid2'), '[^0]') then
-    -- The server was promoted. Redis does not record when, so it may have been just now.
-    if not overlap then return redis.error_reply('PROMOTED the client must give the node timeout') end
-    last_loss = math.max(last_loss, now + overlap)
-  else
-    -- The server has been a primary since it started. Its uptime can read up to a second too long.
-    last_loss = math.max(last_loss, now - math.max(field('uptime_in_seconds') - 1, 0) * 1000)
-  end
+-- A write that was delayed for long could date a later loss of data too early.
+local record = call('HGET', ledger, 'epoch') or ''
+if record == found and now <= tonumber(deadline) then
+  record = replacement
+  call('HSET', ledger, 'epoch', record)
 end
 
--- If this is not the marker that the client knew, the server was flushed before this one was created.
-local _, known_created = string.match(known_marker, MARKER)
-if known_created and tonumber(known_created) ~= created then
-  last_loss = math.max(last_loss, math.ceil(created / 1000))
+local slots_changed = tonumber(call('HGET', ledger, 'slots_changed')) or 0
+local function update(field, value)
+  local before = call('HGET', ledger, field)
+  if before and before ~= value then slots_changed = now end
+  if before ~= value then call('HSET', ledger, field, value, 'slots_changed', digits(slots_changed)) end
 end
+if slots then update('slots', slots) end
+for i = 6, #ARGV, 2 do update(ARGV[i], ARGV[i + 1]) end
 
-local marker = replication_id .. ' ' .. digits(created) .. ' ' .. digits(last_loss)
-if marker ~= stored then call('SET', KEYS[1], marker) end
-
-local policy = field('maxmemory_policy') or 'noeviction'
-local evicts = field('maxmemory') ~= '0' and policy ~= 'noeviction'
-return { replication_id, marker, now - last_loss, evicts and policy, may_publish }
+local may_publish = type(redis.pcall('PUBLISH', channel, '')) == 'number'
+return { now, record, may_publish and 1 or 0, slots_changed }

@@ -4,17 +4,18 @@ local JOIN, TRY, RENEW, WITHDRAW = string.byte('jtrw', 1, 4)
 local token_before = last_token
 
 -- The answer for a claim that is in the queue.
-local function describe(queue, claim)
+local function describe(queue, claim, action)
   -- This answer tells the claim's client all that a wake-up would.
   to_wake[claim.id] = nil
   local state, lease_left = queue.state, claim.expiry - now
   if claim.revoked then return answer('revoked') end
+  -- Claims are renewed during a pause, but lock-core does not take a renewal's answer as a new grant.
+  if paused and action ~= RENEW then return answer('paused', pause_left) end
   if claim.granted then return answer('held', claim.ticket, lease_left) end
-  if paused then return answer('paused') end
   -- Counting the claims ahead would take a walk along the list, so 3 stands for any more.
   local claims_ahead = claim.id == state.waiter and 1 or claim.ahead == state.waiter and 2 or 3
-  -- Neither another library nor a client that cannot publish announces its release.
-  if queue.foreign or state.mute then return answer('polling', 0, lease_left, claims_ahead) end
+  -- No wake-up comes when a pause ends, or when another library or a client that cannot publish releases.
+  if paused or queue.foreign or state.mute then return answer('polling', 0, lease_left, claims_ahead) end
   -- Nobody announces an expiry either. So the client checks again when a holder's lease may end, or
   -- that of the claim just ahead, which may be a holder by then.
   local previous = get(queue, claim.ahead)
@@ -26,16 +27,18 @@ local function describe(queue, claim)
 end
 
 local function join(queue, action, id, mode)
-  if refusal then return answer(refusal) end
+  if refusal then return answer(refusal, pause_left) end
   local slots = mismatch(queue, mode)
   if slots then return answer('mismatch', slots) end
   if action == TRY and (queue.state.waiter or not admits(queue, mode)) then return answer('busy') end
   if queue.state.waiter then expire_some_waiters(queue) end
   last_token = last_token + 1
-  local claim = { id = id, mode = mode, ticket = last_token, client = client, label = label, expiry = expiry }
+  local claim = {
+    id = id, mode = mode, ticket = last_token, client = client, label = label, expiry = expiry, in_ledger = true,
+  }
   append(queue, claim)
   grant_waiters(queue)
-  return describe(queue, claim)
+  return describe(queue, claim, action)
 end
 
 local queues = {}
@@ -51,20 +54,20 @@ local function apply(action, lock_key, queue_key, id, mode)
     remove(queue, claim)
     to_wake[id] = nil
   elseif claim and action == RENEW and not claim.revoked then
-    claim.expiry = expiry
+    claim.expiry, claim.in_ledger = expiry, true
     put(queue, claim)
   end
   if not paused then grant_waiters(queue) end
   if not claim then
     return (action == JOIN or action == TRY) and join(queue, action, id, mode) or answer('gone')
   end
-  return action == WITHDRAW and not claim.revoked and WITHDRAWN or describe(queue, claim)
+  return action == WITHDRAW and not claim.revoked and WITHDRAWN or describe(queue, claim, action)
 end
 
 for i = 1, count do
   if not answers[i] then
-    local id, mode = string.match(ARGV[HEADER + i], '(%x+) (%w+)')
-    local ok, result = pcall(apply, string.byte(actions, i), KEYS[i], KEYS[count + i], id, mode)
+    local id, mode = string.match(ARGV[CLAIMS + i], '(%x+) (%w+)')
+    local ok, result = pcall(apply, string.byte(actions, i), KEYS[LOCKS + i], KEYS[QUEUES + i], id, mode)
     -- A damaged queue fails its own name and no other.
     answers[i] = ok and result or redis.error_reply('DAMAGED ' .. tostring(type(result) == 'table' and result.err or result))
   end

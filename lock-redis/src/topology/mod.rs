@@ -46,8 +46,16 @@ pub(crate) struct Primary {
 }
 
 impl Primary {
-    pub(crate) fn marker_slots(&self) -> Vec<Slot> {
-        self.map.marker_slots(self.shard)
+    pub(crate) fn record_slots(&self) -> Vec<Slot> {
+        self.map.record_slots(self.shard)
+    }
+
+    pub(crate) fn slots_digest(&self) -> String {
+        self.map.digest(self.shard)
+    }
+
+    pub(crate) fn is_only_shard(&self) -> bool {
+        self.map.primaries.len() == 1
     }
 }
 

@@ -82,7 +82,8 @@ pub(super) async fn find_primary(
     Err(match failure {
         Some(error) if votes.is_empty() => error,
         failure => StoreError::Unavailable(format!(
-            "no majority of the {} sentinels names one primary ({})",
+            "no majority of the {} sentinels names one primary ({}); if some are gone for good, \
+             run SENTINEL RESET on each of the others, and then restart the clients",
             count.max(remembered),
             failure.map_or("they disagree".into(), |error| error.to_string())
         )),

@@ -44,13 +44,20 @@ impl SlotMap {
         (first <= slot).then_some(shard)
     }
 
-    /// The slots that may hold a shard's marker key, best first. Outside a Cluster that is slot 0.
+    /// The slots that may hold a shard's epoch record, best first. Outside a Cluster that is slot 0.
     ///
     /// All clients must choose the same slots. Resharding moves runs of neighbouring slots, so the
     /// candidates are far apart, and it seldom changes the choice.
-    pub(super) fn marker_slots(&self, shard: usize) -> Vec<Slot> {
+    pub(super) fn record_slots(&self, shard: usize) -> Vec<Slot> {
         const STRIDE: Slot = 10_125;
         let scattered = (0..SLOTS).map(|step| step.wrapping_mul(STRIDE) % SLOTS);
         scattered.filter(|&slot| self.shard(slot) == Some(shard)).take(3).collect()
+    }
+
+    /// A short text that changes whenever the shard gains or loses a slot.
+    pub(super) fn digest(&self, shard: usize) -> String {
+        let own = self.ranges.iter().filter(|(_, (_, owner))| *owner == shard);
+        let ranges: String = own.map(|(last, (first, _))| format!("{first}-{last},")).collect();
+        sha1_smol::Sha1::from(ranges).digest().to_string()
     }
 }

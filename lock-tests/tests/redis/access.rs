@@ -29,6 +29,14 @@ async fn wrong_or_missing_password_is_denied_and_never_shown() {
             );
         }
     }
+    for url in [format!("{}/3", server.url()), as_user(&server, "hunter2")] {
+        let error = try_connect(&url, "").await.unwrap_err();
+        assert!(
+            matches!(&error, Error::Denied { cause, .. } if cause.contains(":secret@")),
+            "{error}"
+        );
+        assert!(!format!("{error:?}").contains("hunter2"), "{error}");
+    }
     assert!(!format!("{:?}", store(&as_user(&server, ":hunter2"), "")).contains("hunter2"));
     connect(&as_user(&server, ":right"), "").await;
 }
@@ -56,8 +64,8 @@ async fn each_missing_right_is_named_at_connect() {
             other => panic!("{rules}: {other:?}"),
         }
     };
-    // Only listing needs `+scan`.
-    for right in RIGHTS.split(' ').filter(|right| *right != "+scan") {
+    // Only listing needs `+scan` and `+hscan`.
+    for right in RIGHTS.split(' ').filter(|right| !right.ends_with("scan")) {
         let cause = refusal(format!("{keys} {RIGHTS} -{}", &right[1..])).await;
         assert!(cause.contains(&right[1..]), "{right}: {cause}");
     }
@@ -85,9 +93,7 @@ async fn users_with_and_without_pubsub_hand_over_to_each_other() {
         soon(next).await.unwrap().unwrap().release().await.unwrap();
     }
     for (locks, expected) in [(deaf, &["rights"][..]), (hearing, &[])] {
-        let findings = locks.diagnose().await.unwrap();
-        let faults: Vec<_> = findings.iter().filter(|f| f.fix.is_some()).map(|f| f.topic).collect();
-        assert_eq!(faults, expected, "{findings:?}");
+        assert_eq!(faults(&locks).await, expected);
     }
 }
 
@@ -120,9 +126,13 @@ async fn tls_checks_both_ends() {
     let untrusted = swap(&url, "ca.crt");
     let anonymous = url.split("&tls_cert").next().unwrap().to_owned();
     let missing = url.replace("ca.crt", "none.crt");
-    for (url, word) in
-        [(&untrusted, "tls_ca"), (&missing, "none.crt"), (&swap(&url, "client.key"), "tls_key")]
-    {
+    let plain = url.split('?').next().unwrap().replace("rediss", "redis");
+    for (url, word) in [
+        (&untrusted, "tls_ca="),
+        (&missing, "none.crt"),
+        (&swap(&url, "client.key"), "tls_key"),
+        (&plain, "rediss"),
+    ] {
         let error = try_connect(url, "").await.unwrap_err();
         assert!(matches!(&error, Error::Config(cause) if cause.contains(word)), "{error}");
     }

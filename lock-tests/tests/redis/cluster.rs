@@ -5,19 +5,13 @@ use std::collections::HashSet;
 use futures_util::future::join_all;
 use lock_core::store::{Moment, Wake};
 use lock_tests::Harness;
-use lock_tests::servers::Setup;
-use lock_tests::servers::redis::{Cluster, NODE_TIMEOUT, RIGHTS, cluster};
+use lock_tests::servers::redis::{Cluster, NODE_TIMEOUT, RIGHTS, Server, cluster, image};
+use lock_tests::servers::{Setup, free_port};
 
 use crate::*;
 
 /// For tests that disturb nobody.
-static CLUSTER: Shared<Cluster> = Shared::new(|| {
-    Box::pin(async {
-        let cluster = cluster().await;
-        join_all(cluster.nodes.iter().map(|node| node.aged())).await;
-        cluster
-    })
-});
+static CLUSTER: Shared<Cluster> = Shared::new(|| Box::pin(cluster()));
 
 mod conformance {
     lock_tests::conformance!(super::CLUSTER.get().await);
@@ -80,7 +74,9 @@ async fn locks_stay_held_and_in_order_while_their_slots_migrate() {
     brief.release().await.unwrap();
     assert!(matches!(rival.try_lock("{m}a").await, Err(Error::Unavailable { .. })));
     setup.end_migration(slot, from, to).await;
-    assert!(rival.try_lock("{m}a").await.unwrap().is_none());
+    let resumed =
+        eventually("the slot's pause ends", || async { rival.try_lock("{m}a").await.ok() });
+    assert!(resumed.await.is_none());
     assert!(rival.try_lock("{m}b").await.unwrap().is_some());
 
     let waiter = tokio::spawn(rival.lock("{m}a").into_future());
@@ -94,15 +90,70 @@ async fn locks_stay_held_and_in_order_while_their_slots_migrate() {
 }
 
 #[tokio::test]
-async fn flush_under_a_connected_client_starts_the_pause() {
+async fn first_use_of_a_slot_does_not_pause_even_if_clients_race() {
+    let setup = CLUSTER.get().await;
+    let clients = join_all((0..4).map(|_| connect_slots(&setup))).await;
+    for name in (0..100).map(|name| name.to_string()) {
+        let tries =
+            join_all(clients.iter().map(|it| it.try_lock(&name).shared().into_future())).await;
+        assert!(tries.iter().all(|tried| matches!(tried, Ok(Some(_)))), "{tries:?}");
+    }
+
+    async fn connect_slots(setup: &Cluster) -> Locks {
+        connect(&setup.url(), "prefix=slots").await
+    }
+}
+
+#[tokio::test]
+async fn loss_of_a_slot_s_keys_or_a_node_s_gives_no_second_holder() {
     let setup = cluster().await;
-    let store = store(&setup.url(), "max_lease=5s");
-    let attempt = async || apply(&store, Op::Try(claim("a", Mode::Shared))).await;
-    eventually("every shard grants", || async { store.connect().await.ok() }).await;
-    attempt().await.unwrap();
-    setup.shard(setup.locate("lock:a").await.1).await.0.run("FLUSHALL").await;
-    let answer = attempt().await;
-    assert!(matches!(answer, Err(StoreError::Paused(_))), "{answer:?}");
+    let (slot, shard) = setup.locate("lock:a").await;
+    let primary = setup.shard(shard).await.0;
+    for flushes in [false, true] {
+        let old = connect(&setup.url(), "").await.lock("a").await.unwrap();
+        let keys: Vec<String> = primary.get(&format!("CLUSTER GETKEYSINSLOT {slot} 10")).await;
+        primary
+            .run(&if flushes { "FLUSHALL".into() } else { format!("DEL {}", keys.join(" ")) })
+            .await;
+        succeed(&Locks::new(store(&setup.url(), "")), "a", &old).await;
+    }
+}
+
+#[tokio::test]
+async fn slot_that_leaves_a_node_with_a_lost_grant_gives_no_second_holder() {
+    let setup = cluster().await;
+    let options = "max_lease=6s";
+    let old = connect(&setup.url(), options).await.lock("a").await.unwrap();
+    let (slot, from) = setup.locate("lock:a").await;
+    setup.shard(from).await.0.run("FLUSHALL").await;
+    setup.begin_migration(slot, from, (from + 1) % 3).await;
+    setup.end_migration(slot, from, (from + 1) % 3).await;
+    assert!(old.is_held(), "the migration was too slow to show anything");
+    succeed(&Locks::new(store(&setup.url(), options)), "a", &old).await;
+}
+
+#[tokio::test]
+async fn cluster_that_evicts_any_key_is_refused_and_one_shard_is_reported() {
+    let server =
+        Server::new(image(1), &format!("cluster-enabled yes\ncluster-port {}", free_port())).await;
+    server.run("CLUSTER ADDSLOTSRANGE 0 16383").await;
+    server.run("CONFIG SET maxmemory 100mb maxmemory-policy allkeys-lru").await;
+    let url = server.url().replace("redis", "redis+cluster");
+    let refusal = || async {
+        if let Err(Error::Config(cause)) = try_connect(&url, "").await { Some(cause) } else { None }
+    };
+    assert!(eventually("it is refused", refusal).await.contains("volatile-lru"));
+    server.run("CONFIG SET maxmemory-policy volatile-lru").await;
+    let locks = connect(&url, "").await;
+    assert!(locks.lock("a").await.unwrap().is_held());
+    assert_eq!(faults(&locks).await, [""; 0]);
+
+    let replica = Server::new(image(1), "").await;
+    replica.run(&format!("REPLICAOF 127.0.0.1 {}", server.port())).await;
+    eventually("check reports it", || async {
+        (faults(&locks).await == ["replication"]).then_some(())
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -182,6 +233,8 @@ async fn dead_shard_fails_only_its_own_names() {
     let (primary, replica) = setup.shard(0).await;
     tokio::join!(primary.kill(), replica.kill());
 
+    // The first use comes before the long lease, which would lengthen its pause.
+    connect(&setup.url(), "").await;
     // No renewal comes in time to stand in for a wake-up.
     let options = "lease=1h&max_lease=1h&safety=relaxed";
     let (locks, waiting) = (connect(&setup.url(), options).await, store(&setup.url(), options));

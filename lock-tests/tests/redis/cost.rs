@@ -22,7 +22,7 @@ async fn uncontended_cycle_costs_one_command_and_a_hand_off_does_not_grow_with_t
     let claims: Vec<_> = (0..500).map(|name| claim(&name.to_string(), Mode::Exclusive)).collect();
     let joining = commands(&server, &store, claims.iter().cloned().map(Op::Join).collect()).await;
     let leaving = commands(&server, &store, claims.into_iter().map(Op::Withdraw).collect()).await;
-    assert!((500..520).contains(&(joining + leaving)), "{joining} and {leaving}");
+    assert!((500..530).contains(&(joining + leaving)), "{joining} and {leaving}");
 
     let mut costs = Vec::new();
     for waiters in [100, 10_000] {

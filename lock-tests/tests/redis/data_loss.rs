@@ -1,9 +1,10 @@
 //! A single server that restarts, is flushed or is replaced.
 
+use futures_util::future::join_all;
 use lock_core::store::{Op, State, StoreError};
 use lock_core::{DistributedLock, Error, Mode};
 use lock_tests::servers::redis::{Server, image, single};
-use lock_tests::servers::{Proxy, Setup, eventually};
+use lock_tests::servers::{Proxy, Setup, eventually, free_port};
 
 use crate::*;
 
@@ -27,9 +28,12 @@ async fn follow(replica: &Server, primary: &Server) {
 }
 
 #[tokio::test]
-async fn first_use_of_a_long_running_server_does_not_wait() {
-    let setup = SINGLE.get().await;
-    let answer = try_once(&store(&setup.server.url(), "prefix=first-use"), "a").await;
+async fn first_use_of_a_prefix_pauses_once() {
+    let url = SINGLE.get().await.server.url();
+    let answer = try_once(&store(&url, "prefix=first-use"), "a").await;
+    assert!(matches!(answer, Err(StoreError::Paused(_))), "{answer:?}");
+    ready_store(&url, "prefix=first-use").await;
+    let answer = try_once(&store(&url, "prefix=first-use"), "a").await;
     assert!(matches!(answer, Ok(State::Held { .. })), "{answer:?}");
 }
 
@@ -76,7 +80,9 @@ async fn pause_renews_remembered_claims_and_grants_on_no_path() {
     let after = store(&setup.server.url(), "max_lease=1h");
     let paused = |answer: &Result<State, _>| matches!(answer, Err(StoreError::Paused(_)));
     let renewed = after.renew(&[holder.clone(), waiter.clone()]).await;
-    assert!(matches!(renewed[0], Ok(State::Held { .. })) && paused(&renewed[1]), "{renewed:?}");
+    let is_renewed = matches!(renewed[..], [Ok(State::Held { .. }), Ok(State::Polling { .. })]);
+    assert!(is_renewed, "{renewed:?}");
+    assert!(paused(&apply(&after, Op::Check(holder.clone())).await));
     let newcomer = claim("b", Mode::Exclusive);
     let ops = [Op::Withdraw(holder), Op::Check(waiter), Op::Join(newcomer)];
     let answers = after.apply(&ops).await;
@@ -89,14 +95,82 @@ async fn pause_renews_remembered_claims_and_grants_on_no_path() {
 }
 
 #[tokio::test]
-async fn flush_under_a_connected_client_gives_no_second_holder() {
+async fn no_deletion_of_keys_gives_a_second_holder_to_a_new_client() {
+    let setup = SINGLE.get().await;
+    let keys = ["lock:a", "fencelock:queue:a", "fencelock:ledger", "fencelock:ticket"];
+    let check = async |case: usize| {
+        let (options, has_queue) = (format!("prefix=deleted{case}"), case & 16 != 0);
+        let proxy = Proxy::start(setup.server.port()).await;
+        let locks = connect(&format!("redis://127.0.0.1:{}", proxy.port()), &options).await;
+        let mut readers = vec![locks.lock("a").shared().await.unwrap()];
+        if has_queue {
+            readers.push(locks.lock("a").shared().await.unwrap());
+        }
+        proxy.hang();
+        let chosen = keys.iter().enumerate().filter(|(bit, _)| case >> bit & 1 == 1);
+        let chosen: String = chosen.map(|(_, key)| format!(" deleted{case}:{key}")).collect();
+        setup.server.run(&format!("DEL none{chosen}")).await;
+        let newcomer = Locks::new(store(&setup.server.url(), &options));
+        succeed(&newcomer, "a", readers.last().unwrap()).await;
+    };
+    join_all((0..32).map(check)).await;
+}
+
+#[tokio::test]
+async fn flush_gives_no_second_holder_to_a_new_client() {
+    let server = Server::new(image(0), "").await;
+    for flush in ["FLUSHALL", "FLUSHDB"] {
+        let old = cut_off_holder(server.port(), "a", "").await;
+        server.run(flush).await;
+        succeed(&Locks::new(store(&server.url(), "")), "a", &old.guard).await;
+    }
+}
+
+#[tokio::test]
+async fn holder_puts_its_deleted_keys_back() {
+    let setup = SINGLE.get().await;
+    let locks = connect(&setup.server.url(), "prefix=back").await;
+    let guard = locks.lock("a").await.unwrap();
+    for keys in ["back:lock:a", "back:lock:a back:fencelock:queue:a"] {
+        setup.server.run(&format!("DEL {keys}")).await;
+        outlives_its_lease(&guard).await;
+        assert!(setup.server.get::<bool>("EXISTS back:lock:a").await);
+    }
+    guard.release().await.unwrap();
+    assert!(locks.try_lock("a").await.unwrap().is_some());
+}
+
+#[tokio::test]
+async fn idle_client_has_met_the_pause_before_it_needs_a_lock() {
     let server = Server::new(image(0), "").await;
     let locks = connect(&server.url(), "").await;
-    let old = cut_off_holder(server.port(), "a", "").await;
     server.run("FLUSHALL").await;
-    // A new client cannot tell, and writes a marker that shows no loss.
-    connect(&server.url(), "").await;
+    let is_back = || async { server.get::<bool>("EXISTS fencelock:ledger").await.then_some(()) };
+    eventually("the record is written again", is_back).await;
+    tokio::time::sleep(LEASE).await;
+    assert!(locks.try_lock("a").await.unwrap().is_some());
+}
+
+#[tokio::test]
+async fn client_that_has_seen_a_longer_lease_waits_for_it_and_check_fails() {
+    let server = Server::new(image(0), "").await;
+    let old = cut_off_holder(server.port(), "a", LONG).await;
+    let locks = connect(&server.url(), "").await;
+    assert_eq!(faults(&locks).await, ["leases"]);
+    server.restart().await;
     succeed(&locks, "a", &old.guard).await;
+}
+
+#[tokio::test]
+async fn token_offset_is_recorded_again_after_a_flush() {
+    const OFFSET: u64 = 1 << 60;
+    let server = Server::new(image(0), "").await;
+    let without = connect(&server.url(), "").await;
+    connect(&server.url(), &format!("token_offset={OFFSET}")).await.close().await.unwrap();
+    assert!(u64::from(without.lock("a").await.unwrap().token()) > OFFSET);
+    server.run("FLUSHALL").await;
+    without.ready().await.unwrap();
+    assert!(u64::from(connect(&server.url(), "").await.lock("a").await.unwrap().token()) > OFFSET);
 }
 
 #[tokio::test]
@@ -115,12 +189,11 @@ async fn tokens_rise_when_the_clock_is_behind_the_last_one() {
 #[tokio::test]
 async fn promotion_before_the_grant_replicated_gives_no_second_holder() {
     let (primary, replica) = pair().await;
-    tokio::join!(primary.aged(), replica.aged());
-    // One prefix has a marker on the replica, and the other has none.
+    // One prefix has a ledger on the replica, and the other has none.
     connect(&primary.url(), "prefix=marked").await;
     let copied =
-        || async { replica.get::<bool>("EXISTS marked:fencelock:server").await.then_some(()) };
-    eventually("the marker has replicated", copied).await;
+        || async { replica.get::<bool>("EXISTS marked:fencelock:ledger").await.then_some(()) };
+    eventually("the ledger has replicated", copied).await;
     replica.run("REPLICAOF NO ONE").await;
     let check = async |options| {
         let old = cut_off_holder(primary.port(), "a", options).await;
@@ -143,12 +216,25 @@ async fn promotion_is_noticed_on_a_connection_that_stayed_open() {
 }
 
 #[tokio::test]
+async fn promotion_of_a_replica_that_never_synced_is_noticed_after_it_gets_a_replica() {
+    let start = || Server::new(image(0), "repl-diskless-sync-delay 0");
+    let (primary, stale, third) = tokio::join!(start(), start(), start());
+    // It has an old copy of the data, and has been up for longer than a pause.
+    connect(&stale.url(), "safety=relaxed").await;
+    connect(&primary.url(), "").await;
+    stale.run(&format!("REPLICAOF 127.0.0.1 {}", free_port())).await;
+    stale.run("REPLICAOF NO ONE").await;
+    follow(&third, &stale).await;
+    assert_eq!(stale.info("master_replid2").await, Some("0".repeat(40)));
+    let old = cut_off_holder(primary.port(), "a", "").await;
+    succeed(&Locks::new(store(&stale.url(), "")), "a", &old.guard).await;
+}
+
+#[tokio::test]
 async fn attaching_a_replica_causes_no_pause() {
     let start = || Server::new(image(0), "repl-diskless-sync-delay 0");
     let (primary, replica) = tokio::join!(start(), start());
-    primary.aged().await;
-    let store = store(&primary.url(), "");
-    store.connect().await.unwrap();
+    let store = ready_store(&primary.url(), "").await;
     let history = primary.info("master_replid").await;
     follow(&replica, &primary).await;
     assert_ne!(primary.info("master_replid").await, history);
@@ -179,7 +265,8 @@ async fn client_follows_its_address_when_the_primary_turns_into_a_replica() {
 #[tokio::test]
 async fn flushed_script_cache_goes_unnoticed() {
     let setup = SINGLE.get().await;
-    let (store, claim) = (store(&setup.server.url(), "prefix=scripts"), claim("a", Mode::Shared));
+    let store = ready_store(&setup.server.url(), "prefix=scripts").await;
+    let claim = claim("a", Mode::Shared);
     for op in [Op::Join(claim.clone()), Op::Check(claim.clone())] {
         setup.strike("flush scripts").await;
         assert!(matches!(store.apply(&[op]).await[0], Ok(State::Held { .. })));

@@ -6,11 +6,13 @@ mod cluster;
 mod connections;
 mod cost;
 mod data_loss;
+mod eviction;
 mod format;
 mod memory;
 mod neighbours;
 mod queue;
 mod sentinel;
+mod servers;
 mod tls;
 mod urls;
 
@@ -25,7 +27,7 @@ use lock_tests::servers::{PATIENCE, Proxy, Shared, eventually};
 const LEASE: Duration = Duration::from_secs(2);
 
 /// For tests that disturb nobody.
-static SINGLE: Shared<Single> = Shared::new(|| Box::pin(aged(single())));
+static SINGLE: Shared<Single> = Shared::new(|| Box::pin(single()));
 
 mod plain {
     use std::sync::Arc;
@@ -48,7 +50,7 @@ mod secured {
 
     use crate::*;
 
-    static SETUP: Shared<Single> = Shared::new(|| Box::pin(aged(secured())));
+    static SETUP: Shared<Single> = Shared::new(|| Box::pin(secured()));
     lock_tests::conformance!(SETUP.get().await);
 }
 
@@ -57,14 +59,26 @@ mod without_pubsub {
 
     use crate::*;
 
-    static SETUP: Shared<Single> = Shared::new(|| Box::pin(aged(without_pubsub())));
+    static SETUP: Shared<Single> = Shared::new(|| Box::pin(without_pubsub()));
     lock_tests::conformance!(SETUP.get().await);
 }
 
-async fn aged(setup: impl Future<Output = Single>) -> Single {
-    let setup = setup.await;
-    setup.server.aged().await;
-    setup
+mod oldest {
+    use lock_tests::servers::redis::oldest;
+
+    use crate::*;
+
+    static SETUP: Shared<Single> = Shared::new(|| Box::pin(oldest()));
+    lock_tests::conformance!(SETUP.get().await);
+}
+
+mod evicting {
+    use lock_tests::servers::redis::evicting;
+
+    use crate::*;
+
+    static SETUP: Shared<Single> = Shared::new(|| Box::pin(evicting("volatile-lru")));
+    lock_tests::conformance!(SETUP.get().await);
 }
 
 /// `url` with these options, and unless they say otherwise with [`LEASE`].
@@ -76,6 +90,13 @@ fn config(url: &str, options: &str) -> Config {
 
 fn store(url: &str, options: &str) -> RedisStore {
     RedisStore::new(config(url, options)).unwrap()
+}
+
+/// A store whose pause at first use is over.
+async fn ready_store(url: &str, options: &str) -> RedisStore {
+    let store = store(url, options);
+    eventually("the pause is over", || async { store.connect().await.ok() }).await;
+    store
 }
 
 async fn try_connect(url: &str, options: &str) -> Result<Locks, Error> {
@@ -112,6 +133,12 @@ async fn outlives_its_lease(guard: &Guard) {
         (guard.valid_until() > first + LEASE).then_some(())
     };
     eventually("the lock is renewed", renewed).await;
+}
+
+/// The topics on which `fencelock check` would ask for a change.
+async fn faults(locks: &Locks) -> Vec<&'static str> {
+    let findings = locks.diagnose().await.unwrap();
+    findings.iter().filter(|finding| finding.fix.is_some()).map(|finding| finding.topic).collect()
 }
 
 async fn waiters(locks: &Locks, name: &str, count: usize) {

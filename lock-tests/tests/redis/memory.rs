@@ -1,47 +1,20 @@
-//! Eviction, and memory that is full.
+//! Memory that is full on a server that evicts nothing.
 
 use lock_tests::servers::redis::{Server, image};
 
 use crate::*;
 
 #[tokio::test]
-async fn evicting_server_is_refused_unless_relaxed() {
-    let server = Server::new(image(1), "maxmemory 100mb").await;
-    for policy in ["allkeys-lru", "volatile-ttl"] {
-        server.run(&format!("CONFIG SET maxmemory-policy {policy}")).await;
-        let Err(Error::Config(error)) = try_connect(&server.url(), "").await else { panic!() };
-        for word in ["maxmemory-policy", policy, "safety=relaxed"] {
-            assert!(error.contains(word), "{error}");
-        }
-    }
-    let lazy = Locks::new(store(&server.url(), ""));
-    assert!(matches!(lazy.lock("a").await, Err(Error::Config(_))));
-    let findings = lazy.diagnose().await.unwrap();
-    let faults: Vec<_> = findings.iter().filter(|f| f.fix.is_some()).map(|f| f.topic).collect();
-    assert_eq!(faults, ["eviction"]);
-    assert!(connect(&server.url(), "safety=relaxed").await.lock("a").await.unwrap().is_held());
-
-    // Without a limit the policy evicts nothing.
-    server.run("CONFIG SET maxmemory 0").await;
-    connect(&server.url(), "").await;
-}
-
-#[tokio::test]
-async fn eviction_that_is_turned_on_later_stops_new_claims_only() {
-    let server = Server::new(image(1), "maxmemory 100mb").await;
-    let locks = connect(&server.url(), "").await;
-    let guard = locks.lock("a").await.unwrap();
-    server.run("CONFIG SET maxmemory-policy allkeys-lru").await;
-    let refused =
-        || async { matches!(locks.try_lock("b").await, Err(Error::Config(_))).then_some(()) };
-    eventually("new claims are refused", refused).await;
-    outlives_its_lease(&guard).await;
-    guard.release().await.unwrap();
-}
-
-#[tokio::test]
 async fn full_memory_refuses_new_claims_but_renews_and_hands_over() {
-    let server = Server::new(image(0), "").await;
+    for image in
+        ["redis6", image(0), image(1), image(2)].map(|image| tokio::spawn(with_full_memory(image)))
+    {
+        image.await.unwrap();
+    }
+}
+
+async fn with_full_memory(image: &str) {
+    let server = Server::new(image, "").await;
     let locks = connect(&server.url(), "").await;
     let (alone, ahead) = (locks.lock("a").await.unwrap(), locks.lock("b").await.unwrap());
     let behind = tokio::spawn(locks.lock("b").into_future());

@@ -75,7 +75,7 @@ async fn foreign_key_of_any_type_is_busy_and_shown_until_it_is_forced() {
 async fn overwritten_lock_is_lost_and_the_new_value_is_left_alone() {
     let setup = SINGLE.get().await;
     let locks = connect(&setup.server.url(), "prefix=over").await;
-    for (readers, loss) in [(1, Loss::Gone), (2, Loss::Revoked)] {
+    for readers in [1, 2] {
         let mut guards = Vec::new();
         for _ in 0..readers {
             guards.push(locks.lock("a").shared().await.unwrap());
@@ -85,7 +85,7 @@ async fn overwritten_lock_is_lost_and_the_new_value_is_left_alone() {
             soon(guard.lost()).await;
             let released = guard.release().await;
             assert!(
-                matches!(released, Err(Error::Lost { cause, .. }) if cause == loss),
+                matches!(released, Err(Error::Lost { cause: Loss::Revoked, .. })),
                 "{released:?}"
             );
         }
@@ -96,7 +96,7 @@ async fn overwritten_lock_is_lost_and_the_new_value_is_left_alone() {
 #[tokio::test]
 async fn damaged_queue_fails_its_own_name_only() {
     let setup = SINGLE.get().await;
-    let store = store(&setup.server.url(), "prefix=damage");
+    let store = ready_store(&setup.server.url(), "prefix=damage").await;
     setup.server.run("SET damage:fencelock:queue:a junk").await;
     setup.server.run("HSET damage:fencelock:queue:b state junk").await;
     let answers =

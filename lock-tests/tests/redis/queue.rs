@@ -138,7 +138,7 @@ async fn client_without_resp3_polls_and_says_how_near_the_front_it_is() {
 async fn dead_waiters_do_not_pile_up_behind_a_long_holder() {
     let setup = SINGLE.get().await;
     let living = store(&setup.server.url(), &format!("prefix=pile&{HOUR}"));
-    let dying = store(&setup.server.url(), "prefix=pile&lease=100ms");
+    let dying = store(&setup.server.url(), "prefix=pile&lease=100ms&safety=relaxed");
     let join = || Op::Join(claim("a", Mode::Exclusive));
     living.apply(&[join(), join()]).await;
     for round in 1..=10 {

@@ -14,13 +14,7 @@ mod conformance {
 
     use super::*;
 
-    static SETUP: Shared<Sentinels> = Shared::new(|| {
-        Box::pin(async {
-            let setup = replicated().await;
-            setup.primary().await.aged().await;
-            setup
-        })
-    });
+    static SETUP: Shared<Sentinels> = Shared::new(|| Box::pin(replicated()));
     lock_tests::conformance!(SETUP.get().await);
 }
 
@@ -90,6 +84,7 @@ async fn lock_lasts_only_while_a_majority_of_all_sentinels_answers() {
     outlives_its_lease(&relaxed).await;
     let error = try_connect(&url, "").await.unwrap_err();
     assert!(error.to_string().contains("no majority of the 3 sentinels"), "{error}");
+    assert!(error.to_string().contains("SENTINEL RESET"), "{error}");
 }
 
 #[tokio::test]

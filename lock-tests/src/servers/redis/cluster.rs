@@ -1,12 +1,10 @@
 //! A Cluster of three primaries, each with a replica.
 
-use std::sync::Mutex;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::future::join_all;
 use redis::aio::MultiplexedConnection;
-use tokio::time::{Instant, sleep_until};
 
 use super::{Server, harness, image};
 use crate::servers::{Setup, eventually, free_port};
@@ -19,7 +17,6 @@ pub struct Cluster {
     /// Nodes `n` and `n + 3` make up shard `n`.
     pub nodes: Vec<Server>,
     url: String,
-    last_failover: Mutex<Instant>,
 }
 
 /// Starts them, and waits until every replica has its primary's data.
@@ -51,7 +48,7 @@ pub async fn cluster() -> Cluster {
     }
     let url =
         format!("redis+cluster://127.0.0.1:{},127.0.0.1:{}", nodes[0].port(), nodes[1].port());
-    let cluster = Cluster { nodes, url, last_failover: Mutex::new(Instant::now()) };
+    let cluster = Cluster { nodes, url };
     cluster.settled().await;
     cluster
 }
@@ -88,7 +85,6 @@ impl Cluster {
         replica
             .eventually("it is promoted", || async { is_primary(replica).await.then_some(()) })
             .await;
-        *self.last_failover.lock().unwrap() = Instant::now();
     }
 
     /// Opens the migration of a slot from one shard to another.
@@ -147,9 +143,6 @@ impl Cluster {
     }
 
     async fn migrate_a_lock(&self, from: usize) {
-        // A slot must not leave a node that may lack a grant which is still trusted.
-        let last_failover = *self.last_failover.lock().unwrap();
-        sleep_until(last_failover + Duration::from_secs(2)).await;
         let (primary, to) = (self.shard(from).await.0, (from + 1) % 3);
         let keys: Vec<String> = primary.get("KEYS *fencelock:*:ticket").await;
         if let Some(key) = fastrand::choice(keys) {
@@ -169,7 +162,8 @@ harness!(Cluster);
 #[async_trait]
 impl Setup for Cluster {
     fn faults(&self) -> Vec<&'static str> {
-        vec!["fail over", "kill primary", "freeze primary", "restart replica", "migrate a slot"]
+        let failovers = ["fail over", "kill primary", "freeze primary", "restart replica"];
+        [&failovers[..], &["migrate a slot", "flush", "delete some keys"]].concat()
     }
 
     async fn strike(&self, fault: &str) {
@@ -189,6 +183,8 @@ impl Setup for Cluster {
             }
             "restart replica" => replica.restart().await,
             "migrate a slot" => self.migrate_a_lock(shard).await,
+            "flush" => primary.run("FLUSHALL").await,
+            "delete some keys" => primary.delete_some_keys().await,
             _ => panic!("no fault {fault:?}"),
         }
         self.settled().await;

@@ -79,11 +79,20 @@ impl Server {
         self.insist("PING").await;
     }
 
-    /// Waits until a `max_lease` of 2 s no longer reaches back to its start.
-    pub async fn aged(&self) {
-        let uptime = || async { self.info("uptime_in_seconds").await?.parse::<u64>().ok() };
-        self.eventually("it has run for a while", || async { uptime().await.filter(|&s| s >= 3) })
-            .await;
+    /// Deletes each key, or not, by the toss of a coin.
+    pub async fn delete_some_keys(&self) {
+        let keys: Vec<String> = self.get("KEYS *").await;
+        let mut deletions = redis::pipe();
+        deletions.cmd("PING");
+        keys.iter().filter(|_| fastrand::bool()).for_each(|key| _ = deletions.cmd("DEL").arg(key));
+        deletions.exec_async(&mut self.admin().await.unwrap()).await.unwrap();
+    }
+
+    /// Overfills it for a moment, so that it evicts most of the keys that its policy lets it.
+    pub async fn evict(&self) {
+        let mut flood = redis::pipe();
+        flood.cmd("SETRANGE").arg("flood").arg(40 << 20).arg("x").cmd("DEL").arg("flood");
+        flood.exec_async(&mut self.admin().await.unwrap()).await.unwrap();
     }
 
     /// Kills it, and starts it with whatever it had saved.

@@ -1,4 +1,4 @@
-//! A single server: plain, or locked down.
+//! A single server: plain, locked down, or in use as a cache.
 
 use std::time::Duration;
 
@@ -6,12 +6,12 @@ use async_trait::async_trait;
 use redis::aio::MultiplexedConnection;
 
 use super::server::connect;
-use super::{Server, harness, image};
+use super::{Server, Traffic, harness, image};
 use crate::servers::{Certs, Setup, free_port};
 
 /// The commands that the manual lists for a user with the fewest rights.
 pub const RIGHTS: &str = "+eval +evalsha +info +time +get +mget +set +del +exists +pexpireat \
-                          +pexpiretime +hget +hset +hdel +hrandfield +scan";
+                          +pttl +persist +hget +hmget +hset +hdel +hrandfield +scan +hscan";
 
 /// The further commands without which waiters poll.
 pub const PUBSUB_RIGHTS: &str = "+publish +subscribe";
@@ -27,13 +27,31 @@ pub struct Single {
     pub certs: Option<Certs>,
     url: String,
     db: u8,
+    traffic: Option<Traffic>,
 }
 
 /// Plain TCP with no login. It keeps its data through a restart.
 pub async fn single() -> Single {
     // Under `everysec` a slow disk postpones the write itself, which SIGKILL then loses.
     let server = Server::new(image(0), "appendonly yes\nappendfsync no").await;
-    Single { url: server.url(), server, certs: None, db: 0 }
+    Single { url: server.url(), server, certs: None, db: 0, traffic: None }
+}
+
+/// The oldest version that is supported, with the fewest rights.
+pub async fn oldest() -> Single {
+    let user = format!("user app on >secret {KEYS} allchannels {RIGHTS} {PUBSUB_RIGHTS}");
+    let server = Server::new("redis6", &format!("user default off\n{user}")).await;
+    let url = format!("redis://app:secret@127.0.0.1:{}", server.port());
+    Single { server, certs: None, url, db: 0, traffic: None }
+}
+
+/// A cache with this `maxmemory-policy`, whose contents another client replaces every two seconds.
+pub async fn evicting(policy: &str) -> Single {
+    let config =
+        format!("maxmemory 32mb\nmaxmemory-policy {policy}\nmaxmemory-eviction-tenacity 100");
+    let server = Server::new(image(1), &format!("{config}\nsave \"\"")).await;
+    let traffic = Some(Traffic::start(&server, 10_000, Duration::from_secs(2)).await);
+    Single { url: server.url(), server, certs: None, db: 0, traffic }
 }
 
 /// TLS with a private authority and client certificates, the fewest rights, RESP3 and database 3.
@@ -51,7 +69,7 @@ pub async fn secured() -> Single {
         "rediss://app:p%40ss%2Fw%23rd%25@127.0.0.1:{port}/3\
          ?protocol=resp3&tls_ca={ca}&tls_cert={cert}&tls_key={key}"
     );
-    Single { server, certs: Some(certs), url, db: 3 }
+    Single { server, certs: Some(certs), url, db: 3, traffic: None }
 }
 
 /// The fewest rights, and none for pub/sub.
@@ -59,7 +77,7 @@ pub async fn without_pubsub() -> Single {
     let config = format!("user default off\nuser app on >secret {KEYS} {RIGHTS}");
     let server = Server::new(image(2), &config).await;
     let url = format!("valkey://app:secret@127.0.0.1:{}", server.port());
-    Single { server, certs: None, url, db: 0 }
+    Single { server, certs: None, url, db: 0, traffic: None }
 }
 
 impl Single {
@@ -75,7 +93,11 @@ harness!(Single);
 #[async_trait]
 impl Setup for Single {
     fn faults(&self) -> Vec<&'static str> {
-        vec!["restart", "restart empty", "freeze", "flush scripts", "close connections"]
+        if self.traffic.is_some() {
+            return vec!["evict"];
+        }
+        let losses = ["restart", "restart empty", "flush", "delete some keys"];
+        [&losses[..], &["freeze", "flush scripts", "close connections"]].concat()
     }
 
     async fn strike(&self, fault: &str) {
@@ -83,6 +105,9 @@ impl Setup for Single {
         match fault {
             "restart" => server.restart().await,
             "restart empty" => server.replace().await,
+            "flush" => server.run("FLUSHALL").await,
+            "delete some keys" => server.delete_some_keys().await,
+            "evict" => server.evict().await,
             "freeze" => {
                 server.pause().await;
                 tokio::time::sleep(Duration::from_millis(fastrand::u64(200..2500))).await;
