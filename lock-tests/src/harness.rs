@@ -15,6 +15,11 @@ pub trait Harness: Send + Sync + 'static {
     /// A new client of the store, which need not be connected yet.
     fn open(&self, config: Config) -> Arc<dyn DistributedLock>;
 
+    /// Readies the prefix of `config` for a case, if that saves time.
+    ///
+    /// A store that pauses at the first use of a prefix can date that use back.
+    async fn prepare(&self, _config: &Config) {}
+
     /// How many keys, nodes or rows the store has for names under the prefix of `config`.
     ///
     /// Count them with the store's own driver: claims and stamps, also expired ones that are not
@@ -31,6 +36,10 @@ impl<H: Harness + ?Sized> Harness for Arc<H> {
 
     fn open(&self, config: Config) -> Arc<dyn DistributedLock> {
         H::open(self, config)
+    }
+
+    async fn prepare(&self, config: &Config) {
+        H::prepare(self, config).await;
     }
 
     async fn stored(&self, config: &Config) -> usize {

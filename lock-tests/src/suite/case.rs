@@ -30,6 +30,7 @@ impl Case {
     pub async fn run(harness: impl Harness, body: impl AsyncFnOnce(&Self)) {
         let case =
             Self { harness: Box::new(harness), prefix: fresh_prefix(), clients: Mutex::default() };
+        case.harness.prepare(&case.config(SHORT_LEASE)).await;
         timeout(PATIENCE * 3, body(&case)).await.expect("the case hangs");
         // A live client is there to sweep, and none is closed yet: closing would hide a leak.
         let _sweeper = case.client().await;

@@ -1,6 +1,7 @@
 //! Redis and Valkey, in the set-ups that people run.
 
 mod cluster;
+mod keys;
 mod sentinel;
 mod server;
 mod single;
@@ -37,42 +38,17 @@ macro_rules! harness {
                 std::sync::Arc::new(lock_redis::RedisStore::new(config).expect("a Redis URL"))
             }
 
+            async fn prepare(&self, config: &lock_core::Config) {
+                let first = self.open(config.clone());
+                let _paused = first.connect().await;
+                first.close().await;
+                super::keys::end_pause(self.connections().await, config.prefix()).await;
+            }
+
             async fn stored(&self, config: &lock_core::Config) -> usize {
-                super::stored(self.connections().await, config.prefix()).await
+                super::keys::stored(self.connections().await, config.prefix()).await
             }
         }
     };
 }
 use harness;
-
-async fn stored(primaries: Vec<redis::aio::MultiplexedConnection>, prefix: &str) -> usize {
-    let kind = |key: &str| {
-        let own = key.strip_prefix(&format!("{prefix}:fencelock:")).unwrap_or_default();
-        let untagged = own.strip_prefix('{').and_then(|own| own.split_once("}:"));
-        untagged.map_or(own, |(_, rest)| rest).to_owned()
-    };
-    let mut found = std::collections::HashSet::new();
-    for mut primary in primaries {
-        let mut cursor = Some(0);
-        while let Some(at) = cursor {
-            let mut scan = redis::cmd("SCAN");
-            scan.arg(at).arg("MATCH").arg(format!("{prefix}:*")).arg("COUNT").arg(10_000);
-            let (next, keys): (u64, Vec<String>) = scan.query_async(&mut primary).await.unwrap();
-            for key in keys {
-                match &*kind(&key) {
-                    "ticket" | "server" | "node" => {}
-                    // An entry has the name of the key that it backs up, so the two count once.
-                    "ledger" => {
-                        let mut fields = redis::cmd("HKEYS");
-                        let fields: Vec<String> =
-                            fields.arg(key).query_async(&mut primary).await.unwrap();
-                        found.extend(fields.into_iter().filter(|field| field != "epoch"));
-                    }
-                    _ => _ = found.insert(key),
-                }
-            }
-            cursor = (next != 0).then_some(next);
-        }
-    }
-    found.len()
-}
