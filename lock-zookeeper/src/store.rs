@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -24,13 +25,19 @@ use crate::{claims, diagnose, inspect, nodes, stamps};
 pub struct ZooKeeperStore {
     settings: Arc<Settings>,
     session: Session,
+    /// The token offset that the store last had. The client records it again if it gets lost.
+    last_offset: AtomicU64,
 }
 
 impl ZooKeeperStore {
     /// Checks `config`. The client connects on first use.
     pub fn new(config: Config) -> Result<Self, Error> {
         let settings = Arc::new(Settings::new(config)?);
-        Ok(Self { session: Session::new(settings.clone()), settings })
+        Ok(Self {
+            session: Session::new(settings.clone()),
+            settings,
+            last_offset: AtomicU64::new(0),
+        })
     }
 }
 
@@ -95,7 +102,10 @@ impl DistributedLock for ZooKeeperStore {
     }
 
     async fn token_offset(&self, proposed: u64) -> Result<u64> {
-        claims::token_offset(&*self.session.connection().await?, proposed).await
+        let proposed = if proposed == 0 { self.last_offset.load(Relaxed) } else { proposed };
+        let offset = claims::token_offset(&*self.session.connection().await?, proposed).await?;
+        self.last_offset.store(offset, Relaxed);
+        Ok(offset)
     }
 
     /// Claims end with their session, so only stamps need a sweep. It can wait for a connection

@@ -57,6 +57,18 @@ async fn an_offset_that_was_recorded_while_a_client_was_cut_off_is_adopted() {
 }
 
 #[tokio::test]
+async fn a_client_that_has_adopted_the_offset_records_it_again_if_it_is_lost() {
+    let zookeeper = SINGLE.get().await;
+    let (url, client) = (fresh(&zookeeper.url(), 20), zookeeper.client().await);
+    connect(&format!("{url}&token_offset={OFFSET}")).await.unwrap().close().await.unwrap();
+    let locks = connect(&url).await.unwrap();
+    let before = locks.lock("job").await.unwrap().token();
+    client.delete(&node(&url), None).await.unwrap();
+    assert!(locks.lock("job").await.unwrap().token() > before);
+    assert_eq!(client.get_data(&node(&url)).await.unwrap().0, OFFSET.to_string().as_bytes());
+}
+
+#[tokio::test]
 async fn a_node_that_holds_no_offset_is_an_error_until_it_is_corrected() {
     let zookeeper = SINGLE.get().await;
     let (url, client) = (fresh(&zookeeper.url(), 20), zookeeper.client().await);
