@@ -41,7 +41,7 @@ macro_rules! on {
         async fn $case() {
             let server = SERVER.get().await;
             let _turn = lock_tests::suite::turn(stringify!($case)).await;
-            let stage = crate::stage::Stage::new(&server.url()).await;
+            let stage = crate::stage::Stage::new(&*server).await;
             let case = tokio::time::timeout(2 * PATIENCE, crate::$file::$case(&stage));
             case.await.expect("the case ends");
         })*

@@ -4,6 +4,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use fencelock::{Locks, Queue};
+use lock_tests::Harness;
 use lock_tests::servers::{eventually, isolated};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group, test_kill_process};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -22,8 +23,9 @@ pub(crate) struct Stage {
 }
 
 impl Stage {
-    pub(crate) async fn new(url: &str) -> Self {
-        let url = isolated(url, LEASE);
+    pub(crate) async fn new(store: &dyn Harness) -> Self {
+        let url = isolated(&store.url(), LEASE);
+        store.prepare(&url.parse().unwrap()).await;
         Self { locks: fencelock::connect(&url).await.unwrap(), url }
     }
 

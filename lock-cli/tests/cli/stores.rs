@@ -23,12 +23,17 @@ mod redis {
     }
 
     #[tokio::test]
-    async fn store_that_evicts_runs_nothing_and_check_gives_the_fix() {
-        let server = Server::new(image(0), "maxmemory 100mb\nmaxmemory-policy allkeys-lru").await;
-        let check = run(&server.url(), "check").await;
-        assert!(check.status == Some(1) && check.output.contains("fix: set maxmem"), "{check:?}");
-        let refused = run(&server.url(), "run job echo ran").await;
-        assert_eq!((refused.status, &*refused.output), (Some(64), ""), "{refused:?}");
+    async fn store_that_evicts_runs_commands_and_check_names_a_policy_that_would_pause() {
+        for (policy, status) in [("volatile-lru", 0), ("allkeys-lru", 0), ("allkeys-random", 1)] {
+            let settings = format!("maxmemory 100mb\nmaxmemory-policy {policy}");
+            let server = Server::new(image(0), &settings).await;
+            let url = server.url() + "?max_lease=2s";
+            assert_eq!(run(&url, "run job echo ran").await, Ended::quietly(0, "ran\n"), "{policy}");
+            let check = run(&url, "check").await;
+            let has_fix =
+                check.output.lines().any(|l| l.contains("fix:") && l.contains("volatile"));
+            assert_eq!((check.status, has_fix), (Some(status), status == 1), "{check:?}");
+        }
     }
 
     #[tokio::test]

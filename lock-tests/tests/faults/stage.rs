@@ -36,7 +36,9 @@ pub struct Stage<'a> {
 impl<'a> Stage<'a> {
     pub async fn new(setup: &'a dyn Setup, lease: Duration) -> Self {
         let url = isolated(&setup.url(), lease);
-        let port = url.parse::<Config>().unwrap().hosts()[0].port.unwrap();
+        let config: Config = url.parse().unwrap();
+        let port = config.hosts()[0].port.unwrap();
+        setup.prepare(&config).await;
         let direct = fencelock::connect(&url).await.unwrap();
         Self { setup, url, direct, proxy: Proxy::start(port).await, port }
     }
