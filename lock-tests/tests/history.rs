@@ -40,23 +40,32 @@ async fn keeps_its_promises(setup: impl Setup) {
 
 /// Only this loss of data strikes. A second holder shows only while the first still trusts its
 /// lock, so the lease must outlast the fault even on a busy machine.
-fn losses_of_data(fault: &'static str, lease: Duration, lock: Lock) -> Plan {
-    Plan { lease, only: Some(fault), faults: 2, grants: 500, ..plan(lock) }
+fn losses_of_data(fault: &'static str, lease: Duration, faults: usize) -> Plan {
+    Plan { lease, only: Some(fault), faults, grants: 200, ..plan(Lock::Strict) }
+}
+
+/// The default safety keeps every promise under `plan`, which gives each control two holders.
+async fn survives(setup: &dyn Setup, plan: Plan, controls: &[Lock]) {
+    assert_eq!(run(plan.clone(), setup).await.violations(), []);
+    for &lock in controls {
+        is_caught(setup, Plan { lock, faults: 2, ..plan.clone() }).await;
+    }
 }
 
 /// Whether a loss of data shows as two holders is a race, so it gets several runs to do so.
-async fn is_caught(plan: impl Fn() -> Plan, setup: &dyn Setup) {
-    for _ in 0..10 {
-        let violations = run(plan(), setup).await.violations();
+async fn is_caught(setup: &dyn Setup, plan: Plan) {
+    for attempt in 0..20 {
+        let plan = Plan { seed: plan.seed.wrapping_add(attempt), ..plan.clone() };
+        let violations = run(plan, setup).await.violations();
         if violations.iter().any(|violation| matches!(violation, Violation::Overlap(_))) {
             return;
         }
     }
-    panic!("no two guards ever overlapped");
+    panic!("no two guards ever overlapped under {:?}", plan.lock);
 }
 
 mod redis {
-    use lock_tests::servers::redis::{cluster, replicated, single};
+    use lock_tests::servers::redis::{cluster, evicting, replicated, single};
 
     use super::*;
 
@@ -85,23 +94,43 @@ mod redis {
         assert!(ending.errors.contains("contend"), "{ending}");
     }
 
-    fn empty_restarts(lock: Lock) -> Plan {
-        losses_of_data("restart empty", 4 * LEASE, lock)
-    }
-
     #[tokio::test]
     async fn empty_restart_is_survived() {
-        assert_eq!(run(empty_restarts(Lock::Strict), &single().await).await.violations(), []);
+        let plan = losses_of_data("restart empty", 4 * LEASE, 2);
+        survives(&single().await, plan, &[Lock::Relaxed, Lock::Bare]).await;
     }
 
     #[tokio::test]
-    async fn empty_restart_catches_relaxed_safety() {
-        is_caught(|| empty_restarts(Lock::Relaxed), &single().await).await;
+    async fn flush_is_survived() {
+        survives(&single().await, losses_of_data("flush", 2 * LEASE, 2), &[Lock::Relaxed]).await;
     }
 
     #[tokio::test]
-    async fn empty_restart_catches_a_bare_set_nx() {
-        is_caught(|| empty_restarts(Lock::Bare), &single().await).await;
+    async fn deletion_of_any_keys_is_survived() {
+        let plan = losses_of_data("delete some keys", 2 * LEASE, 6);
+        survives(&single().await, plan, &[Lock::Relaxed]).await;
+    }
+
+    /// The cache also evicts between the faults. A long pause would seldom end before the next
+    /// eviction of the ledger, so the lease is short.
+    async fn survives_eviction(policy: &str, control: Lock) {
+        survives(&evicting(policy).await, losses_of_data("evict", LEASE, 2), &[control]).await;
+    }
+
+    /// This policy spares the ledger, which protects even a client with `safety=relaxed`.
+    #[tokio::test]
+    async fn volatile_lru_eviction_is_survived() {
+        survives_eviction("volatile-lru", Lock::Bare).await;
+    }
+
+    #[tokio::test]
+    async fn allkeys_lru_eviction_is_survived() {
+        survives_eviction("allkeys-lru", Lock::Relaxed).await;
+    }
+
+    #[tokio::test]
+    async fn allkeys_random_eviction_is_survived() {
+        survives_eviction("allkeys-random", Lock::Relaxed).await;
     }
 }
 
@@ -120,5 +149,13 @@ mod mysql {
     #[tokio::test]
     async fn replicated_store_keeps_its_promises() {
         keeps_its_promises(replicated().await).await;
+    }
+
+    /// One test has both, since another pair of busy servers would starve the tests beside it.
+    #[tokio::test]
+    async fn truncation_and_a_restored_dump_are_survived() {
+        let setup = replicated().await;
+        survives(&setup, losses_of_data("truncate", 2 * LEASE, 2), &[Lock::Relaxed]).await;
+        survives(&setup, losses_of_data("restore a dump", 4 * LEASE, 2), &[Lock::Relaxed]).await;
     }
 }

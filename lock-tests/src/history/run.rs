@@ -14,9 +14,6 @@ use super::{History, WORKERS};
 use crate::servers::{Setup, isolated, poll};
 use crate::worker::{Report, Worker, now};
 
-/// Enough time for a new process to start and ask for its locks.
-const HEAD_START: Duration = Duration::from_millis(500);
-
 /// The lock that the workers use.
 #[derive(Clone, Copy, Debug)]
 pub enum Lock {
@@ -184,7 +181,8 @@ impl Run<'_> {
             Fault::StoreUnseen(name) => {
                 self.workers.iter().for_each(Worker::stop);
                 self.strike_store(name).await;
-                sleep(HEAD_START).await;
+                // The newcomer has time to ask, and the holders still trust their locks afterwards.
+                sleep(self.plan.lease / 4).await;
                 self.workers.iter().for_each(Worker::resume);
                 format!("{name}, with the four workers stopped")
             }
