@@ -121,7 +121,7 @@ impl Checker {
             let Some(has_record) = stored.save(&record, tables, connection, config).await? else {
                 continue;
             };
-            self.tracker.accept(&record)?;
+            self.tracker.accept(Default::default(), &record)?;
             return Ok(self.remember(ServerCheck {
                 epoch: record.epoch(server.now).and(server.since_start),
                 is_current: format!("{} AND {WRITABLE} AND {has_record}", tables.has_marker()),
@@ -145,7 +145,12 @@ impl Checker {
         // The start is rounded down to a second.
         let restart = server.started.saturating_add(1).saturating_mul(1000).min(server.now);
         let last_possible_loss = tables.last_possible_loss.max(restart);
-        let state = ServerState { id: Some(&id), now: server.now, last_possible_loss };
+        let state = ServerState {
+            partition: Default::default(),
+            id: Some(&id),
+            now: server.now,
+            last_possible_loss,
+        };
         self.tracker.next_record(stored.parse().as_ref(), state, config)
     }
 

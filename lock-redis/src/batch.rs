@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use lock_core::store::{Claim, Moment, Op, State, StoreError};
-use lock_core::{Mode, Token};
+use lock_core::{Mode, Safety, Token};
 use redis::{Cmd, RedisWrite, Value};
 
 use crate::client::{Calls, Client, Reply};
@@ -102,9 +102,8 @@ fn write_call(
     let client = if check.may_publish { client_id } else { CANNOT_PUBLISH };
     command.arg(actions).arg(millis(config.lease()));
     command.arg(client).arg(config.label()).arg(keys.channel(""));
-    let pause_length = check.epoch.with_lease(check.record.longest_lease()).pause_length(config);
-    command.arg(&check.known_epoch).arg(millis(pause_length));
-    command.arg(millis(check.epoch.pause_left(config))).arg(check.unfit.is_some());
+    command.arg(&check.known_epoch).arg(millis(check.epoch.pause_left(config)));
+    command.arg(config.safety() == Safety::Strict).arg(check.unfit.is_some());
     for Claim { id, mode, .. } in claims() {
         match mode {
             Mode::Exclusive => command.write_arg_fmt(format_args!("{id} exclusive")),

@@ -101,8 +101,7 @@ impl Client {
 
     /// Moves each item from `pending` to `results` when the server has run its call.
     ///
-    /// A call is sent again if the server refused it, and a batch also if the server turns out to have
-    /// changed. Each operation of a batch is safe to repeat.
+    /// A call is sent again only if the server refused it before it changed any claim.
     async fn send<'a, T: Sync>(
         &self,
         primary: &Primary,
@@ -142,10 +141,15 @@ impl Client {
             let mut values = connection.send(&pipeline).await?;
             if info.is_some_and(|info| !values.pop().is_some_and(|reply| info.is_unchanged(reply)))
             {
-                valid_check = None;
-                continue;
+                // A replica that attaches changes the replication id too, and loses nothing.
+                let new = self.check_server(primary, &connection, &[]).await?;
+                if new.record.epoch_id() != check.record.epoch_id() {
+                    return Err(StoreError::Unavailable("it has restarted or failed over".into()));
+                }
+                valid_check = Some(new);
+            } else {
+                valid_check = Some(check.clone());
             }
-            valid_check = Some(check.clone());
             let (confirmed, is_subscribed) = (primary.confirmed, connection.status().is_subscribed);
             for (item, value) in
                 std::mem::take(pending).into_iter().zip(values.into_iter().skip(first_call))

@@ -28,7 +28,7 @@ pub(crate) struct Status {
     pub health: Health,
     /// Whether the server has confirmed the subscription to this client's channel.
     pub is_subscribed: bool,
-    /// When a Cluster node last said that it does not serve a slot.
+    /// When a Cluster node last showed that the client's slot map is out of date.
     pub redirected: Option<Moment>,
 }
 
@@ -72,6 +72,11 @@ impl Connection {
 
     pub(crate) fn status(&self) -> Status {
         *self.status.lock()
+    }
+
+    /// Has the client ask for a new slot map before it next uses this node.
+    pub(crate) fn note_outdated_map(&self) {
+        self.status.lock().redirected = Some(Moment::now());
     }
 
     /// Makes one round trip, with a reply for each command. It never retries.

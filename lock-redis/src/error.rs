@@ -36,6 +36,9 @@ pub(crate) fn explain(error: RedisError) -> StoreError {
         "MOVED" | "CROSSSLOT" => {
             StoreError::Unfit("it is a node of a Cluster; use redis+cluster://".into())
         }
+        _ if says("WRONGTYPE") => unfit(
+            "something else has written to a key that starts with fencelock:; delete that key",
+        ),
         "MISSING" => StoreError::Unfit(format!(
             "it lacks {}; use Redis 6.2 or later or Valkey, and leave those commands enabled",
             error.detail().unwrap_or_default()

@@ -110,7 +110,7 @@ impl Info {
     }
 
     /// Gives the likely cause of a missing ledger, if that is eviction.
-    pub(crate) fn warn_if_evicting_ledgers(&self, store: &Config) {
+    pub(crate) fn warn_of_eviction(&self, store: &Config) {
         if let Some(policy) = self.policy_for_all_keys().filter(|_| self.has_evicted()) {
             tracing::warn!(
                 %store,

@@ -8,7 +8,6 @@ use redis::Value;
 
 use crate::client::{Calls, Client};
 use crate::error::{parse, parse_script_reply, unexpected_reply};
-use crate::info::Info;
 use crate::script::INSPECT;
 use crate::settings::Kind;
 
@@ -21,7 +20,8 @@ type Row = (Vec<u8>, String, i64, i64, i64, bool);
 /// The queues of `names`, in any order.
 pub(crate) async fn queues(client: &Client, names: &[&str]) -> Result<Vec<Queue>, StoreError> {
     let keys = &client.settings.keys;
-    let groups = keys.by_slot(names.iter().map(|&name| (name, name)));
+    let mut groups = keys.by_slot(names.iter().map(|&name| (name, name)));
+    groups.retain(|(_, names)| !names.is_empty());
     let calls = Calls::<Vec<&str>> {
         script: &INSPECT,
         recheck_if_before: None,
@@ -50,7 +50,8 @@ pub(crate) async fn queues(client: &Client, names: &[&str]) -> Result<Vec<Queue>
 
 /// One page of the held names. A cursor is `<part>:<that part's cursor>`.
 ///
-/// The parts are the shards' lock keys. A single primary that evicts keys has one more, its ledger.
+/// The parts are the shards' lock keys. Outside a Cluster the last part is the ledger, which also
+/// has the names whose lock keys were evicted or deleted.
 pub(crate) async fn page(client: &Client, prefix: &str, cursor: &str) -> Result<Page, StoreError> {
     let (part, cursor) = (cursor.split_once(':'))
         .and_then(|(part, cursor)| Some((part.parse::<usize>().ok()?, cursor)))
@@ -63,18 +64,22 @@ pub(crate) async fn page(client: &Client, prefix: &str, cursor: &str) -> Result<
     let mut scan = redis::cmd(if is_ledger { "HSCAN" } else { "SCAN" });
     scan.arg(is_ledger.then(|| keys.ledger(0))).arg(cursor);
     scan.arg("MATCH").arg(keys.pattern(prefix)).arg("COUNT").arg(PAGE);
-    let reply = primary.node.connection().await?.request(scan).await?;
-    let (cursor, found): (u64, Vec<Vec<u8>>) = parse(reply)?;
+    let connection = primary.node.connection().await?;
+    let (cursor, mut found): (u64, Vec<Vec<u8>>) = parse(connection.request(scan).await?)?;
+    if is_ledger && !found.is_empty() {
+        // `HSCAN` gives each field's value too.
+        let lock_keys: Vec<Vec<u8>> = found.into_iter().step_by(2).collect();
+        let mut read = redis::cmd("MGET");
+        read.arg(&lock_keys);
+        let values: Vec<Value> = parse(connection.request(read).await?)?;
+        let missing = lock_keys.into_iter().zip(values).filter(|(_, value)| *value == Value::Nil);
+        found = missing.map(|(key, _)| key).collect();
+    }
 
-    // `HSCAN` gives each field's value too.
-    let lock_keys = found.iter().step_by(if is_ledger { 2 } else { 1 });
-    let names: Vec<&str> = lock_keys.filter_map(|key| keys.name(key)).collect();
+    let names: Vec<&str> = found.iter().filter_map(|key| keys.name(key)).collect();
     let mut queues = queues(client, &names).await?;
     queues.retain(|queue| !queue.holders.is_empty());
-
-    let check = primary.node.last_check.lock().clone();
-    let evicts = check.is_some_and(|it| it.info.as_ref().and_then(Info::eviction_policy).is_some());
-    let parts = primaries.len() + usize::from(evicts && client.settings.kind != Kind::Cluster);
+    let parts = primaries.len() + usize::from(client.settings.kind != Kind::Cluster);
     let part = part + usize::from(cursor == 0);
     Ok(Page { queues, next: (part < parts).then(|| format!("{part}:{cursor}")) })
 }

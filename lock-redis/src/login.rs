@@ -10,7 +10,7 @@ use redis::{
     RedisConnectionInfo, RedisError, TlsCertificates,
 };
 
-use crate::error::explain;
+use crate::error::{code, explain};
 use crate::settings::{Address, Settings, Tls};
 
 /// Opens a connection to a server that stores locks.
@@ -101,10 +101,15 @@ async fn open_resp2(
     let mut connection = opened.map_err(explain)?;
     if !has_password {
         // A server at `maxclients` accepts the socket before it refuses the client, so only a reply
-        // shows that there was room. Any other error will do, so `PING` needs no right.
+        // shows that there was room. And a server that wants a password closes the connection at
+        // a long command, without saying why. Any other error will do, so `PING` needs no right.
         let reply = connection.send_packed_command(&redis::cmd("PING")).await.map_err(explain)?;
-        if let Err(full @ StoreError::Overloaded(_)) = reply.extract_error().map_err(explain) {
-            return Err(full);
+        let is_refused = code(&reply) == Some("NOAUTH");
+        match reply.extract_error().map_err(explain) {
+            Err(error) if is_refused || matches!(error, StoreError::Overloaded(_)) => {
+                return Err(error);
+            }
+            _ => {}
         }
     }
     Ok(connection)

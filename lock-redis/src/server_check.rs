@@ -9,12 +9,15 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use lock_core::Config;
-use lock_core::store::{Epoch, EpochRecord, EpochTracker, Moment, ServerState, StoreError};
+use lock_core::store::{
+    Epoch, EpochRecord, EpochTracker, Moment, Partition, ServerState, StoreError,
+};
 use redis::{Cmd, Value};
 
 use crate::connection::Connection;
 use crate::error::{code, keeps_changing, parse, parse_script_reply, unexpected_reply};
 use crate::info::Info;
+use crate::keys::Slot;
 use crate::script::{SERVER_CHECK, millis};
 use crate::settings::{Kind, Settings};
 use crate::slots::ClosedSlot;
@@ -24,7 +27,7 @@ use crate::topology::Primary;
 const DEFAULT_NODE_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// A check reads the record, and may write it, lose a race with another client, or meet a slot that is migrating.
-const MAX_ROUND_TRIPS: usize = 8;
+const MAX_ROUND_TRIPS: usize = 10;
 
 /// What one check found.
 pub(crate) struct ServerCheck {
@@ -37,20 +40,36 @@ pub(crate) struct ServerCheck {
     /// Why the server must not be given new claims at all.
     pub unfit: Option<StoreError>,
     pub may_publish: bool,
-    /// When a Cluster node last gained or lost a slot or a slot's ledger, on the server's clock.
-    pub slots_changed: u64,
+    /// Until when a Cluster slot that is opened now is paused, on the server's clock.
+    pub slots_paused_until: u64,
     /// The server's time, in milliseconds.
     pub server_time: u64,
     pub finished: Moment,
 }
 
-/// A compare-and-set of the record.
+/// What the next call of the script is to write.
 #[derive(Default)]
-struct Replacement {
+struct Writes {
+    /// The record that must still be there, and the one to replace it.
     found: String,
     record: String,
-    /// It is skipped after this time on the server's clock, and so always if this is 0.
+    /// The record is left alone after this time on the server's clock, and so always if this is 0.
     deadline: u64,
+    /// A new digest of a Cluster node's slots.
+    slots: Option<String>,
+    /// For how long slots pause if that digest, or a slot's ledger, is not the one that the node has listed.
+    pause: Duration,
+}
+
+impl Writes {
+    fn script(&self, settings: &Settings, slot: Slot, closed: &[ClosedSlot]) -> Cmd {
+        let mut script = SERVER_CHECK.by_text();
+        script.arg(3).arg(&settings.keys.for_server_check(slot)[..]).arg(settings.keys.channel(""));
+        script.arg(&self.found).arg(&self.record).arg(self.deadline).arg(millis(self.pause));
+        script.arg(self.slots.as_ref().map(|slots| ("slots", slots)));
+        closed.iter().for_each(|closed| _ = script.arg(closed.slot).arg(closed.created()));
+        script
+    }
 }
 
 impl ServerCheck {
@@ -63,23 +82,23 @@ impl ServerCheck {
         closed: &[ClosedSlot],
     ) -> Result<Self, StoreError> {
         let (config, is_cluster) = (&settings.config, settings.kind == Kind::Cluster);
+        let previous = primary.node.last_check.lock().clone();
+        let longest_lease = previous.as_ref().map(|check| check.record.longest_lease());
+        let pause = config.max_lease().max(longest_lease.unwrap_or_default());
         let mut record_slots = primary.record_slots().into_iter();
-        let (mut slot, mut replacement) = (record_slots.next(), Replacement::default());
+        let mut slot = record_slots.next().unwrap_or_default();
+        let mut writes = Writes { pause, ..Writes::default() };
         for _ in 0..MAX_ROUND_TRIPS {
-            let mut script = SERVER_CHECK.by_text();
-            script.arg(3).arg(&settings.keys.for_server_check(slot.unwrap_or_default())[..]);
-            script.arg(settings.keys.channel("")).arg(&replacement.found).arg(&replacement.record);
-            script.arg(replacement.deadline).arg(is_cluster.then(|| primary.slots_digest()));
-            closed.iter().for_each(|closed| _ = script.arg(closed.slot).arg(closed.created()));
-            let is_first = primary.node.last_check.lock().is_none();
-            let (reply, info) = send(connection, settings, script, is_first).await?;
+            let script = std::mem::replace(&mut writes, Writes { pause, ..Writes::default() })
+                .script(settings, slot, closed);
+            let (reply, info) = send(connection, settings, script, previous.is_none()).await?;
             if matches!(code(&reply), Some("ASK" | "MOVED" | "TRYAGAIN"))
                 && let Some(next) = record_slots.next()
             {
-                (slot, replacement) = (Some(next), Replacement::default());
+                slot = next;
                 continue;
             }
-            let (now, stored, may_publish, slots_changed): (u64, String, bool, u64) =
+            let (now, stored, may_publish, slots, slots_paused_until): (u64, String, _, String, _) =
                 parse_script_reply(reply, settings)?;
             let info = info.transpose()?;
             info.as_ref().map_or(Ok(()), Info::check_primary)?;
@@ -88,33 +107,41 @@ impl ServerCheck {
             let id = info.as_ref().map(|info| info.server_id(found.as_ref()));
             let mut last_possible_loss = now;
             if is_cluster && info.as_ref().is_some_and(|it| it.may_be_promoted(found.as_ref())) {
-                // The old primary may go on granting until it notices that it was cut off.
-                let timeout = node_timeout(connection, settings).await?;
                 last_possible_loss =
-                    now.saturating_add(millis(timeout.unwrap_or(DEFAULT_NODE_TIMEOUT)));
+                    now.saturating_add(millis(overlap(connection, settings).await?));
             }
-            let server = ServerState { id: id.as_deref(), now, last_possible_loss };
+            let partition = Partition(slot.into());
+            let server = ServerState { partition, id: id.as_deref(), now, last_possible_loss };
             let record = tracker.next_record(found.as_ref(), server, config);
-            if found.as_ref() != Some(&record) {
-                if let (None, Some(info)) = (found, &info) {
-                    info.warn_if_evicting_ledgers(config);
-                }
-                let deadline = now.saturating_add(millis(config.max_lease()));
-                replacement = Replacement { found: stored, record: record.to_string(), deadline };
-                continue;
+
+            if is_cluster && slots != primary.slots_digest() {
+                writes.slots =
+                    primary.current_slots_digest(connection, slot).await?.filter(|it| *it != slots);
             }
-            tracker.accept(&record)?;
-            return Ok(Self {
-                known_epoch: if is_cluster { record.epoch_id() } else { stored },
-                epoch: record.epoch(now),
-                unfit: info.as_ref().filter(|_| is_cluster).and_then(Info::unfit_for_cluster),
-                record,
-                info,
-                may_publish,
-                slots_changed,
-                server_time: now,
-                finished: Moment::now(),
-            });
+            if writes.slots.is_some() && !slots.is_empty() {
+                // The slot may come from a node that was promoted a moment ago.
+                writes.pause = pause
+                    .max(record.longest_lease())
+                    .saturating_add(overlap(connection, settings).await?);
+            }
+            if found.as_ref() != Some(&record) {
+                info.iter().filter(|_| found.is_none()).for_each(|it| it.warn_of_eviction(config));
+                (writes.found, writes.record) = (stored, record.to_string());
+                writes.deadline = now.saturating_add(millis(config.max_lease()));
+            } else if writes.slots.is_none() {
+                tracker.accept(partition, &record)?;
+                return Ok(Self {
+                    known_epoch: if is_cluster { record.epoch_id() } else { stored },
+                    epoch: record.epoch(now),
+                    unfit: info.as_ref().filter(|_| is_cluster).and_then(Info::unfit_for_cluster),
+                    record,
+                    info,
+                    may_publish,
+                    slots_paused_until,
+                    server_time: now,
+                    finished: Moment::now(),
+                });
+            }
         }
         Err(keeps_changing())
     }
@@ -151,6 +178,11 @@ async fn send(
         info.check_product()?;
     }
     Ok((reply, info.filter(|_| settings.is_strict())))
+}
+
+/// For how long a Cluster's old primary may go on granting, until it notices that it is cut off.
+async fn overlap(connection: &Connection, settings: &Settings) -> Result<Duration, StoreError> {
+    Ok(node_timeout(connection, settings).await?.unwrap_or(DEFAULT_NODE_TIMEOUT))
 }
 
 /// A Cluster's node timeout: the URL's, or else the server's own unless `CONFIG` is forbidden.

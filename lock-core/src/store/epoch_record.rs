@@ -8,11 +8,13 @@
 //! The record also has the settings that the clients of a prefix must agree on. The backend reads
 //! it, asks [`EpochTracker::next_record`] what it should be, and writes that with a compare-and-set.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use super::epoch::Epoch;
+use super::limits::Partition;
 use crate::clock::Moment;
 use crate::error::StoreError;
 use crate::{Config, Finding};
@@ -48,6 +50,8 @@ pub struct EpochRecord {
 /// What a backend has just found out about its server.
 #[derive(Clone, Copy, Debug)]
 pub struct ServerState<'a> {
+    /// Which record this is about, if the store has one for each shard.
+    pub partition: Partition,
     /// One word that changes whenever the server may have gone back to older data. A client with
     /// `safety=relaxed` need not know it.
     pub id: Option<&'a str>,
@@ -156,10 +160,11 @@ impl fmt::Display for EpochRecord {
 /// # use lock_core::store::{EpochTracker, ServerState};
 /// # let (config, tracker) = ("memory://".parse()?, EpochTracker::default());
 /// let (found, now) = (None, 1_800_000_000_000); // read from the store
-/// let server = ServerState { id: Some("server-1"), now, last_possible_loss: now };
+/// let partition = Default::default();
+/// let server = ServerState { partition, id: Some("server-1"), now, last_possible_loss: now };
 /// let record = tracker.next_record(found, server, &config);
 /// // If `record` differs from `found`, write it unless that has changed. If it has, start again.
-/// tracker.accept(&record).expect("no other token_offset");
+/// tracker.accept(partition, &record).expect("no other token_offset");
 /// assert!(record.epoch(now).check_pause(&config).is_err());
 /// # Ok::<(), lock_core::Error>(())
 /// ```
@@ -168,7 +173,7 @@ pub struct EpochTracker(Mutex<Known>);
 
 #[derive(Debug, Default)]
 struct Known {
-    last_seen: Option<EpochRecord>,
+    last_seen: BTreeMap<Partition, EpochRecord>,
     /// The store's time when this client first read a record.
     first_contact: Option<u64>,
     proposed_offset: u64,
@@ -189,7 +194,7 @@ impl EpochTracker {
         if record.longest_lease_until <= server.now {
             record.longest_lease = 0;
         }
-        let seen = known.last_seen.as_ref();
+        let seen = known.last_seen.get(&server.partition);
         let seen_in_use = seen.filter(|seen| seen.longest_lease_until > server.now);
         if let Some(seen) = seen_in_use {
             record.cover_lease(seen.longest_lease, seen.longest_lease_until);
@@ -232,14 +237,14 @@ impl EpochTracker {
     /// Takes note of a record that the store has, and adopts its token offset.
     ///
     /// It fails if this client has been using another offset, which the store has since lost.
-    pub fn accept(&self, record: &EpochRecord) -> Result<(), StoreError> {
+    pub fn accept(&self, partition: Partition, record: &EpochRecord) -> Result<(), StoreError> {
         let mut known = self.known();
         match (known.agreed_offset, record.token_offset) {
             (0, recorded) => known.agreed_offset = recorded,
             (own, recorded) if recorded == 0 || recorded == own => {}
             (own, recorded) => return Err(crate::offset::other_offset(own, recorded)),
         }
-        known.last_seen = Some(record.clone());
+        known.last_seen.insert(partition, record.clone());
         Ok(())
     }
 
@@ -254,7 +259,7 @@ impl EpochTracker {
     pub fn propose_token_offset(&self, offset: u64) -> bool {
         let mut known = self.known();
         known.proposed_offset = known.proposed_offset.max(offset);
-        known.last_seen.is_none() || (offset != 0 && known.agreed_offset == 0)
+        known.last_seen.is_empty() || (offset != 0 && known.agreed_offset == 0)
     }
 
     fn known(&self) -> MutexGuard<'_, Known> {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use lock_core::Config;
-use lock_core::store::{EpochRecord, EpochTracker, ServerState};
+use lock_core::store::{EpochRecord, EpochTracker, Partition, ServerState};
 use proptest::prelude::*;
 
 const START: u64 = 1_800_000_000_000;
@@ -12,6 +12,7 @@ const SECOND: u64 = 1000;
 /// A store that has nothing but the record.
 struct Store {
     record: Option<String>,
+    partition: Partition,
     server: String,
     now: u64,
 }
@@ -24,7 +25,7 @@ fn client(options: &str) -> Client {
 
 impl Store {
     fn new() -> Self {
-        Self { record: None, server: "first".into(), now: START }
+        Self { record: None, partition: Partition(0), server: "first".into(), now: START }
     }
 
     /// A store whose first pause is long over.
@@ -39,10 +40,10 @@ impl Store {
     fn check(&mut self, Client(tracker, config): &Client) -> EpochRecord {
         let found = self.record.as_deref().and_then(EpochRecord::parse);
         let (id, now) = (Some(&*self.server), self.now);
-        let server = ServerState { id, now, last_possible_loss: now };
+        let server = ServerState { partition: self.partition, id, now, last_possible_loss: now };
         let record = tracker.next_record(found.as_ref(), server, config);
         self.record = Some(record.to_string());
-        tracker.accept(&record).unwrap();
+        tracker.accept(self.partition, &record).unwrap();
         record
     }
 
@@ -109,6 +110,19 @@ fn a_lease_that_came_after_the_loss_or_is_no_longer_used_pauses_nobody_else() {
 }
 
 #[test]
+fn one_shard_s_record_is_not_taken_for_an_earlier_one_of_another() {
+    let (witness, long) = (client(""), client("lease=1h&max_lease=1h"));
+    let mut shards =
+        [Store::new(), Store { partition: Partition(1), now: START + 5, ..Store::new() }];
+    for shard in &mut shards {
+        shard.check(&witness);
+        shard.now += 300 * SECOND;
+        shard.check(&long);
+    }
+    assert_eq!(shards.map(|mut shard| shard.pause(&witness)), [0, 0]);
+}
+
+#[test]
 fn the_first_offset_wins_and_outlives_the_record() {
     let (first, second, without) = (client(""), client(""), client(""));
     let mut store = Store::used_by(&[&without]);
@@ -122,7 +136,7 @@ fn the_first_offset_wins_and_outlives_the_record() {
 
     let (late, mut wiped) = (client(""), Store::new());
     late.0.propose_token_offset(900);
-    assert!(first.0.accept(&wiped.check(&late)).is_err());
+    assert!(first.0.accept(Partition(0), &wiped.check(&late)).is_err());
 }
 
 proptest! {

@@ -10,8 +10,8 @@
 
 -- `actions` has a letter for each operation: w(ithdraw), j(oin), t(ry), c(heck) or r(enew).
 local actions, lease, client, label, channels = unpack(ARGV, 1, 5)
--- What the client's last server check found. The pause's length and what is left of it are in milliseconds.
-local known_epoch, pause_length, pause_left = ARGV[6], tonumber(ARGV[7]), tonumber(ARGV[8])
+-- What the client's last server check found, with what is left of the pause in milliseconds.
+local known_epoch, pause_left, is_strict = ARGV[6], tonumber(ARGV[7]), ARGV[8] == '1'
 local unfit = ARGV[9] == '1'
 
 local WITHDRAWN, count, token_key = 0, #actions, KEYS[2]
@@ -24,11 +24,6 @@ local answers = {}
 local function answer(word, number, lease_left, claims_ahead)
   return { word, number or 0, lease_left or 0, claims_ahead or 0 }
 end
-
--- Redis refuses a script's first write if that needs memory and there is none.
-local first_write = redis.pcall('SET', token_key, 0, 'NX')
-local memory_full = first_write and string.find(first_write.err or '', 'OOM ')
-allow_writes()
 
 -- Tokens follow the clock, so they go on rising even if the token key is lost.
 local last_token = math.max(tonumber(call('GET', token_key)) or 0, micros)

@@ -5,6 +5,12 @@
 -- handles those leading runs. Whatever it leaves unanswered goes on to slow_path.lua.
 
 local search = string.find
+
+-- Redis refuses a script's first write if that needs memory and there is none. This one changes nothing.
+local first_write = redis.pcall('SET', ledger, '', 'NX')
+local memory_full = first_write and search(first_write.err or '', 'OOM ')
+allow_writes()
+
 local _, last_existing = search(actions, '^[wr]*')
 local _, last_join = search(actions, '^[jt]*', last_existing + 1)
 local paused = pause_left > 0

@@ -9,7 +9,7 @@
 //! - It connects to every node, replicas included, even for a client that takes one lock.
 
 use lock_core::store::{Moment, StoreError};
-use redis::Value;
+use redis::{Pipeline, Value};
 use tokio::sync::mpsc;
 
 use super::nodes::Nodes;
@@ -28,8 +28,7 @@ pub(super) async fn find_primaries(
     role: &Role,
     known: &[Address],
 ) -> Result<SlotMap, StoreError> {
-    let (asked, mut question) = (Moment::now(), redis::pipe());
-    question.cmd("CLUSTER").arg("SLOTS");
+    let (asked, question) = (Moment::now(), question());
     let (sender, mut answers) = mpsc::unbounded_channel();
     let mut failure = None;
     for group in known.chunks(ASKED_AT_ONCE) {
@@ -45,8 +44,18 @@ pub(super) async fn find_primaries(
     Err(failure.unwrap_or_else(no_answer))
 }
 
+pub(super) fn question() -> Pipeline {
+    let mut question = redis::pipe();
+    question.cmd("CLUSTER").arg("SLOTS");
+    question
+}
+
 /// Reads `CLUSTER SLOTS`, which lists for each range its two ends, its primary and its replicas.
-fn read_map(from: &Address, mut replies: Vec<Value>, asked: Moment) -> Result<SlotMap, StoreError> {
+pub(super) fn read_map(
+    from: &Address,
+    mut replies: Vec<Value>,
+    asked: Moment,
+) -> Result<SlotMap, StoreError> {
     let address = |node: Value| {
         let mut fields = parse::<Vec<Value>>(node)?.into_iter();
         let host = parse::<Option<String>>(fields.next().ok_or_else(unexpected_reply)?)?;

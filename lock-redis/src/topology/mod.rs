@@ -16,7 +16,7 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use self::nodes::Nodes;
 use self::slot_map::SlotMap;
-use crate::connection::Role;
+use crate::connection::{Connection, Role};
 use crate::error::no_answer;
 use crate::keys::Slot;
 use crate::node::Node;
@@ -52,6 +52,21 @@ impl Primary {
 
     pub(crate) fn slots_digest(&self) -> String {
         self.map.digest(self.shard)
+    }
+
+    /// The digest of the slots that the node with `slot` says that it has, asked on its `connection`.
+    pub(crate) async fn current_slots_digest(
+        &self,
+        connection: &Connection,
+        slot: Slot,
+    ) -> Result<Option<String>, StoreError> {
+        let replies = connection.send(&cluster::question()).await?;
+        let map = cluster::read_map(&self.node.address, replies, Moment::now())?;
+        let digest = map.shard(slot).map(|shard| map.digest(shard));
+        if digest != Some(self.slots_digest()) {
+            connection.note_outdated_map();
+        }
+        Ok(digest)
     }
 
     pub(crate) fn is_only_shard(&self) -> bool {

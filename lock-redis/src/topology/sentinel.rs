@@ -58,7 +58,7 @@ pub(super) async fn find_primary(
         let Vote { voter, primary, peers } = match replies.and_then(|it| read_vote(it, service)) {
             Ok(vote) => vote,
             Err(error) => {
-                failure = Some(more_specific(failure, error));
+                failure = Some(more_specific(failure, with_login_hint(error)));
                 continue;
             }
         };
@@ -90,15 +90,17 @@ pub(super) async fn find_primary(
     })
 }
 
+fn with_login_hint(error: StoreError) -> StoreError {
+    let StoreError::Denied(cause) = error else { return error };
+    StoreError::Denied(format!(
+        "a sentinel refused; sentinel_user and sentinel_password_file set its login ({cause})"
+    ))
+}
+
 fn read_vote(replies: Vec<Value>, service: &str) -> Result<Vote, StoreError> {
     let mut replies = replies.into_iter();
     let mut next = || replies.next().unwrap_or(Value::Nil);
-    let voter = parse(next()).map_err(|error| match error {
-        StoreError::Denied(cause) => StoreError::Denied(format!(
-            "a sentinel refused; sentinel_user and sentinel_password_file set its login ({cause})"
-        )),
-        error => error,
-    })?;
+    let voter = parse(next())?;
     let (host, port) = parse::<Option<(String, u16)>>(next())?.ok_or_else(|| {
         StoreError::Unfit(format!(
             "the sentinels have no service {service:?}; check the URL's path"

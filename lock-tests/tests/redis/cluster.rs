@@ -105,6 +105,19 @@ async fn first_use_of_a_slot_does_not_pause_even_if_clients_race() {
 }
 
 #[tokio::test]
+async fn relaxed_clients_leave_the_nodes_records_alone() {
+    let setup = CLUSTER.get().await;
+    let locks = connect(&setup.url(), "prefix=calm&safety=relaxed").await;
+    let primary = setup.shard(0).await.0;
+    let key = primary.get::<Vec<String>>("KEYS calm:*:node").await.remove(0);
+    let before: String = primary.get(&format!("HGET {key} epoch")).await;
+    for name in 0..50 {
+        locks.lock(name.to_string()).await.unwrap().release().await.unwrap();
+    }
+    assert_eq!(primary.get::<String>(&format!("HGET {key} epoch")).await, before);
+}
+
+#[tokio::test]
 async fn loss_of_a_slot_s_keys_or_a_node_s_gives_no_second_holder() {
     let setup = cluster().await;
     let (slot, shard) = setup.locate("lock:a").await;

@@ -29,7 +29,8 @@ async fn follow(replica: &Server, primary: &Server) {
 
 #[tokio::test]
 async fn first_use_of_a_prefix_pauses_once() {
-    let url = SINGLE.get().await.server.url();
+    let setup = SINGLE.get().await;
+    let url = setup.server.url();
     let answer = try_once(&store(&url, "prefix=first-use"), "a").await;
     assert!(matches!(answer, Err(StoreError::Paused(_))), "{answer:?}");
     ready_store(&url, "prefix=first-use").await;
@@ -234,10 +235,13 @@ async fn promotion_of_a_replica_that_never_synced_is_noticed_after_it_gets_a_rep
 async fn attaching_a_replica_causes_no_pause() {
     let start = || Server::new(image(0), "repl-diskless-sync-delay 0");
     let (primary, replica) = tokio::join!(start(), start());
-    let store = ready_store(&primary.url(), "").await;
+    let store = ready_store(&primary.url(), LONG).await;
+    let held = claim("held", Mode::Exclusive);
+    apply(&store, Op::Join(held.clone())).await.unwrap();
     let history = primary.info("master_replid").await;
     follow(&replica, &primary).await;
     assert_ne!(primary.info("master_replid").await, history);
+    assert_eq!(store.apply(&[Op::Withdraw(held)]).await, [Ok(State::Withdrawn)]);
     assert!(matches!(try_once(&store, "a").await, Ok(State::Held { .. })));
 }
 

@@ -106,6 +106,9 @@ async fn damaged_queue_fails_its_own_name_only() {
         [Err(StoreError::Unfit(_)), Err(StoreError::Unfit(_)), Ok(State::Held { .. })]
     );
     assert!(expected, "{answers:?}");
+
+    setup.server.run("SET damage:fencelock:ledger junk").await;
+    assert!(matches!(store.connect().await, Err(StoreError::Unfit(_))));
 }
 
 /// Adds to a counter under redis-py's lock, and starts each turn after one of the other side's.
