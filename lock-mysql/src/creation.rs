@@ -22,7 +22,7 @@ pub(crate) struct Creation {
     pub time: i64,
     /// The bits of `UUID_SHORT()` that hold the server's start, which are far cheaper to ask for
     /// than the uptime. They also rise after every 16 million calls, which only costs a check.
-    server_start: u64,
+    pub server_start: u64,
 }
 
 /// The statement whose reply [`Creation::parse`] reads.

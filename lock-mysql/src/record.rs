@@ -12,6 +12,11 @@ use crate::marker::SoundTables;
 use crate::reserved_row::{self, NAME, NEVER};
 use crate::sql::{BY_NAME, NOW, text};
 
+/// The word by which a record names its server. It changes with each loss of data and each restart.
+pub(crate) fn server_id(tables: SoundTables) -> String {
+    format!("{}-{}", tables.marker_since, tables.claims.server_start)
+}
+
 /// The texts that the store has for one prefix.
 #[derive(Clone, PartialEq)]
 pub(crate) struct StoredRecord {
@@ -36,25 +41,11 @@ impl StoredRecord {
         parse(self.original.as_deref()).or_else(|| parse(self.copy.as_deref()))
     }
 
-    /// The word by which a record names the marker and the server's start.
-    pub(crate) fn server_id(&self, marker_since: i64, started: u64) -> String {
-        // Two clients can differ by a second about the same start, and must agree on the word.
-        let recorded = self.named().map(|(_, start)| start);
-        let started = recorded.filter(|start| start.abs_diff(started) <= 1).unwrap_or(started);
-        format!("{marker_since}-{started}")
-    }
-
-    /// Whether the prefix's rows have been deleted since this marker was written.
-    pub(crate) fn was_deleted(&self, marker_since: i64) -> bool {
-        parse(self.original.as_deref()).is_none()
-            && self.named().is_some_and(|(since, _)| since == marker_since)
-    }
-
-    /// The two numbers in the stored record's [`Self::server_id`].
-    fn named(&self) -> Option<(i64, u64)> {
-        let record = self.parse()?;
-        let (since, started) = record.server().split_once('-')?;
-        Some((since.parse().ok()?, started.parse().ok()?))
+    /// Whether the prefix's rows have been deleted since the marker of `tables` was written.
+    pub(crate) fn was_deleted(&self, tables: SoundTables) -> bool {
+        let names_marker =
+            |copy: EpochRecord| copy.server().starts_with(&format!("{}-", tables.marker_since));
+        parse(self.original.as_deref()).is_none() && self.parse().is_some_and(names_marker)
     }
 
     /// Makes `record` the stored one, and returns an SQL condition that is true while it stays so.

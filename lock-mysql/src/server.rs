@@ -19,7 +19,7 @@ const JSON_TABLE: &str = "JSON_TABLE('[1]', '$[*]' COLUMNS (n INT PATH '$')) j";
 pub(crate) struct Server {
     /// Its time, in milliseconds since 1970.
     pub now: u64,
-    /// When it started, in seconds since 1970. The value can be one too high.
+    /// The latest time at which it can have started, on the same scale.
     pub started: u64,
     pub since_start: Epoch,
     pub max_packet: usize,
@@ -56,7 +56,8 @@ impl Server {
         }
         let server = Self {
             now,
-            started: (now / 1000).saturating_sub(uptime),
+            // The uptime is a difference of whole seconds, so it can be almost one too high.
+            started: now.saturating_sub(uptime.saturating_sub(1).saturating_mul(1000)),
             since_start: Epoch::after_uptime(uptime),
             max_packet,
             logs_statements: facts.value(4)?,

@@ -14,7 +14,7 @@ use crate::connection::{Connection, Reply, incomplete_reply};
 use crate::creation::Creation;
 use crate::failure::Failure;
 use crate::marker::{self, SoundTables, TableState};
-use crate::record::StoredRecord;
+use crate::record::{self, StoredRecord};
 use crate::schema;
 use crate::server::{self, Server, WRITABLE};
 
@@ -110,7 +110,7 @@ impl Checker {
                     continue;
                 }
             };
-            let is_intact = |tables: &SoundTables| !stored.was_deleted(tables.marker_since);
+            let is_intact = |tables: &SoundTables| !stored.was_deleted(*tables);
             let Some(tables) = state.sound(last_marker).filter(is_intact) else {
                 if state.repair(connection, config, last_marker.is_some()).await? {
                     last_marker = None;
@@ -141,15 +141,11 @@ impl Checker {
         tables: SoundTables,
         config: &Config,
     ) -> EpochRecord {
-        let id = stored.server_id(tables.marker_since, server.started);
-        // The start is rounded down to a second.
-        let restart = server.started.saturating_add(1).saturating_mul(1000).min(server.now);
-        let last_possible_loss = tables.last_possible_loss.max(restart);
         let state = ServerState {
             partition: Default::default(),
-            id: Some(&id),
+            id: Some(&record::server_id(tables)),
             now: server.now,
-            last_possible_loss,
+            last_possible_loss: tables.last_possible_loss.max(server.started),
         };
         self.tracker.next_record(stored.parse().as_ref(), state, config)
     }

@@ -230,8 +230,17 @@ async fn one_token_offset_wins_and_outlives_the_claims(db: Database) {
 const SHORT_PAUSE: &str = "lease=6s&max_lease=6s";
 
 #[tokio::test]
-async fn a_restart_is_noticed_through_a_proxy_and_waits_for_the_longest_lease() {
-    let server = Server::start(Flavor::MariaDb, &[], None).await;
+async fn a_mysql_restart_is_noticed_through_a_proxy_and_waits_for_the_longest_lease() {
+    restart_behind_a_proxy(Flavor::MySql).await;
+}
+
+#[tokio::test]
+async fn a_mariadb_restart_is_noticed_through_a_proxy_and_waits_for_the_longest_lease() {
+    restart_behind_a_proxy(Flavor::MariaDb).await;
+}
+
+async fn restart_behind_a_proxy(flavor: Flavor) {
+    let server = Server::start(flavor, &[], None).await;
     let proxy = SessionProxy::start(server.container.port(), |_| ()).await;
     let running = Client::connect(&proxy.url("locks"), SHORT_PAUSE).await;
     Client::connect(&server.url(), LONG_LEASE).await.hold("n").await;
