@@ -142,7 +142,12 @@ mod zookeeper {
 }
 
 mod mysql {
-    use lock_tests::servers::mysql::replicated;
+    use std::sync::Arc;
+
+    use async_trait::async_trait;
+    use lock_core::{Config, DistributedLock};
+    use lock_tests::Harness;
+    use lock_tests::servers::mysql::{Replicated, replicated};
 
     use super::*;
 
@@ -156,6 +161,40 @@ mod mysql {
     async fn truncation_and_a_restored_dump_are_survived() {
         let setup = replicated().await;
         survives(&setup, losses_of_data("truncate", 2 * LEASE, 2), &[Lock::Relaxed]).await;
-        survives(&setup, losses_of_data("restore a dump", 4 * LEASE, 2), &[Lock::Relaxed]).await;
+        setup.primary().dump("locks").await;
+        let plan = losses_of_data("restore an old dump", 2 * LEASE, 2);
+        survives(&OldDump(setup), plan, &[Lock::Relaxed]).await;
+    }
+
+    /// Servers whose fault is to restore a dump from before the run.
+    ///
+    /// The set-up's own fault restores a dump that is seconds old. The claims in that one still
+    /// keep everyone out, so no control would find two holders.
+    struct OldDump(Replicated);
+
+    #[async_trait]
+    impl Harness for OldDump {
+        fn url(&self) -> String {
+            self.0.url()
+        }
+
+        fn open(&self, config: Config) -> Arc<dyn DistributedLock> {
+            self.0.open(config)
+        }
+
+        async fn stored(&self, config: &Config) -> usize {
+            self.0.stored(config).await
+        }
+    }
+
+    #[async_trait]
+    impl Setup for OldDump {
+        fn faults(&self) -> Vec<&'static str> {
+            vec!["restore an old dump"]
+        }
+
+        async fn strike(&self, _fault: &str) {
+            self.0.primary().restore("locks").await;
+        }
     }
 }
