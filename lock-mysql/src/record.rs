@@ -1,7 +1,8 @@
 //! Reads and writes a prefix's [`EpochRecord`].
 //!
 //! The record is the prefix's reserved row among the claims. A copy among the stamps keeps the token
-//! offset and the longest lease when the claims are erased.
+//! offset and the longest lease when the claims are erased. A second copy, which is among the claims
+//! but not under the prefix, shows that the prefix was in use when all of its rows are deleted.
 
 use lock_core::Config;
 use lock_core::store::EpochRecord;
@@ -29,7 +30,11 @@ impl StoredRecord {
     pub(crate) fn columns(config: &Config) -> String {
         let prefix = text(config.prefix());
         let copy = format!("SELECT SUBSTRING(MAX(name), 2) {}", find_copy(&prefix));
-        format!("{}, ({copy})", reserved_row::text(&prefix))
+        let second_copy = format!(
+            "SELECT CAST(label AS BINARY) FROM {BY_NAME} WHERE prefix = {NAME} AND name = {}",
+            second_copy_name(&prefix)
+        );
+        format!("{}, COALESCE(({copy}), ({second_copy}))", reserved_row::text(&prefix))
     }
 
     pub(crate) fn from_reply(reply: &Reply) -> Result<Self, Failure> {
@@ -84,6 +89,10 @@ impl StoredRecord {
                 "INSERT INTO fencelock_stamps (prefix, name, stamped_at, expires_at) \
                  SELECT {prefix}, CONCAT({NAME}, {new}), {NOW}, {NEVER} FROM DUAL WHERE @written > 0"
             ),
+            format!(
+                "REPLACE {} FROM DUAL WHERE @written > 0",
+                reserved_row::named_values(NAME, &second_copy_name(&prefix), &new)
+            ),
         ];
         Ok(connection.compare_and_set(&statements, config).await?.then(|| is_stored(&new)))
     }
@@ -92,6 +101,10 @@ impl StoredRecord {
 /// A stamp has no column for text, so the copy is in its name, after the reserved byte.
 fn find_copy(prefix: &str) -> String {
     format!("FROM fencelock_stamps WHERE prefix = {prefix} AND name > {NAME}")
+}
+
+fn second_copy_name(prefix: &str) -> String {
+    format!("CONCAT(x'ffff', {prefix})")
 }
 
 fn parse(text: Option<&[u8]>) -> Option<EpochRecord> {

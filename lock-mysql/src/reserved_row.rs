@@ -29,9 +29,14 @@ pub(crate) fn text(prefix: &str) -> String {
 
 /// What stands between `INSERT` and `FROM` in a statement that adds the row.
 pub(crate) fn values(prefix: &str, text: &str) -> String {
+    named_values(prefix, NAME, text)
+}
+
+/// Like [`values`], for a further row whose `name` starts with [`NAME`].
+pub(crate) fn named_values(prefix: &str, name: &str, text: &str) -> String {
     format!(
         "INTO fencelock_claims (prefix, name, token, id, label, slots, expires_at) \
-         SELECT {prefix}, {NAME}, 0, x'{}', {text}, 0, {NEVER}",
+         SELECT {prefix}, {name}, 0, x'{}', {text}, 0, {NEVER}",
         ClaimId::random()
     )
 }

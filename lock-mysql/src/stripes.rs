@@ -51,13 +51,13 @@ pub(crate) fn fill() -> String {
 /// The statements that keep new tokens above those that a loss of data has erased.
 ///
 /// The clock usually does that. If it is behind the stripes, as on a replica with a slow clock, they
-/// skip as many tokens as `max_lease` has microseconds.
+/// skip as many tokens as `max_lease` has microseconds. Only the client that has `@written` the loss does so.
 pub(crate) fn skip_lost_tokens(config: &Config) -> [String; 2] {
     [
         "SELECT MAX(token) INTO @top FROM fencelock_stripes".into(),
         format!(
             "UPDATE fencelock_stripes SET token = GREATEST(token, @top + {}) \
-             WHERE @top > {NOW_MICROS}",
+             WHERE @written > 0 AND @top > {NOW_MICROS}",
             config.max_lease().as_micros()
         ),
     ]

@@ -209,8 +209,9 @@ impl EpochTracker {
         if went_back || found.is_none() || server.id.is_some_and(|id| id != record.server) {
             let loss = server.last_possible_loss.max(if went_back { server.now } else { 0 });
             record.server = server.id.unwrap_or(UNKNOWN_SERVER).into();
-            record.last_possible_loss = record.last_possible_loss.max(loss);
-            record.lease_at_loss = record.longest_lease;
+            if loss > record.last_possible_loss {
+                (record.last_possible_loss, record.lease_at_loss) = (loss, record.longest_lease);
+            }
         } else if let Some(seen) = seen_in_use
             && first_contact < record.last_possible_loss
             && seen.last_possible_loss < record.last_possible_loss

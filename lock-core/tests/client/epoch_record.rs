@@ -110,6 +110,16 @@ fn a_lease_that_came_after_the_loss_or_is_no_longer_used_pauses_nobody_else() {
 }
 
 #[test]
+fn a_new_name_for_a_server_that_lost_nothing_starts_no_pause() {
+    let (Client(tracker, config), mut store) = (client(""), Store::used_by(&[]));
+    let found = store.check(&client("lease=2h&max_lease=2h"));
+    let (partition, now) = (store.partition, store.now);
+    let renamed = ServerState { partition, id: Some("renamed"), now, last_possible_loss: START };
+    let record = tracker.next_record(Some(&found), renamed, &config);
+    assert_eq!(record.epoch(now).check_pause(&config), Ok(()));
+}
+
+#[test]
 fn one_shard_s_record_is_not_taken_for_an_earlier_one_of_another() {
     let (witness, long) = (client(""), client("lease=1h&max_lease=1h"));
     let mut shards =

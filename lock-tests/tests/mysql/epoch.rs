@@ -45,6 +45,7 @@ async fn erased_claims_pause_a_new_client_and_a_running_one(db: Database) {
         "TRUNCATE fencelock_claims",
         "DELETE FROM fencelock_claims",
         "DELETE FROM fencelock_claims WHERE prefix = ''",
+        "DELETE FROM fencelock_claims WHERE prefix = ''; DELETE FROM fencelock_stamps WHERE prefix = ''",
         "DROP TABLE fencelock_claims, fencelock_marker",
         "TRUNCATE fencelock_claims; TRUNCATE fencelock_marker; TRUNCATE fencelock_stamps",
     ];

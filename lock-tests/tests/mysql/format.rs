@@ -104,15 +104,19 @@ async fn rows_are_written_as_format_1(db: Database) {
 async fn format_2_adds_its_rows(db: Database) {
     db.client(&format!("{STEADY}&prefix=shop")).await.token_offset(77).await.unwrap();
     let columns = "HEX(prefix), HEX(name), token, slots, granted_at IS NULL, YEAR(expires_at)";
-    let reserved = lines(&db, columns, "fencelock_claims ORDER BY prefix").await;
-    assert_eq!(reserved, ["73686F70 FF 0 0 1 9999", "FF FF 0 0 1 9999"]);
+    let reserved = lines(&db, columns, "fencelock_claims ORDER BY prefix, name").await;
+    assert_eq!(
+        reserved,
+        ["73686F70 FF 0 0 1 9999", "FF FF 0 0 1 9999", "FF FFFF73686F70 0 0 1 9999"]
+    );
 
     let since = db.number("SELECT since FROM fencelock_marker").await;
     let created = "information_schema.tables WHERE table_schema = DATABASE() \
         AND table_name IN ('fencelock_claims', 'fencelock_stripes') ORDER BY table_name";
     let created = lines(&db, "FLOOR(UNIX_TIMESTAMP(create_time))", created).await.join(" ");
-    let texts = lines(&db, "label", "fencelock_claims ORDER BY prefix").await;
+    let texts = lines(&db, "label", "fencelock_claims ORDER BY prefix, name").await;
     assert_eq!(texts[1], format!("{since} {created}"));
+    assert_eq!(texts[2], texts[0]);
     let words: Vec<&str> = texts[0].split(' ').collect();
     let is_record = matches!(words[..], ["2", server, _, "0", "3600000", _, "77"]
         if server.starts_with(&format!("{since}-")));

@@ -10,7 +10,7 @@ use lock_core::store::{StoreError, restart_time_limit};
 use zookeeper_client::{Acl, Acls, AuthId, CreateMode, Error, Permission, WatchedEvent};
 
 use super::connection::Connection;
-use crate::error::{Result, connection_lost, node_error};
+use crate::error::{Result, node_error};
 use crate::nodes::{Found, NodeClient, Read, create_with_claim_acl};
 
 /// The offset as a connection last read it, or 0 if there was no node.
@@ -22,11 +22,11 @@ pub(super) struct WatchedOffset {
 /// The store's offset, or 0. If the store has none and `proposed` is not 0, it records that first.
 pub(crate) async fn token_offset(connection: &Connection, proposed: u64) -> Result<u64> {
     let mut cached = connection.token_offset.lock().await;
-    // The driver's watchers panic if they are polled after their connection has ended.
-    if connection.is_abandoned() {
-        return Err(connection_lost());
+    {
+        // The driver's watchers panic if they are polled after their connection has ended.
+        let _keeps_it_open = connection.owned()?;
+        cached.take_if(|watched| (&mut watched.changed).now_or_never().is_some());
     }
-    cached.take_if(|watched| (&mut watched.changed).now_or_never().is_some());
     let mut watched = match cached.take() {
         Some(watched) => watched,
         None => read_and_watch(&connection.nodes).await?,
