@@ -135,16 +135,18 @@ impl Client {
                 (calls.arguments)(&mut command, *slot, item, &check);
                 pipeline.add_command(command);
             }
-            let info = check.info.as_ref().filter(|_| calls.is_batch);
-            info.inspect(|info| _ = pipeline.add_command(info.recheck()));
+            if calls.is_batch {
+                check.add_proof(&mut pipeline);
+            }
 
             let mut values = connection.send(&pipeline).await?;
-            if info.is_some_and(|info| !values.pop().is_some_and(|reply| info.is_unchanged(reply)))
-            {
+            if calls.is_batch && !check.is_proved_by(&mut values) {
                 // A replica that attaches changes the replication id too, and loses nothing.
                 let new = self.check_server(primary, &connection, &[]).await?;
                 if new.record.epoch_id() != check.record.epoch_id() {
-                    return Err(StoreError::Unavailable("it has restarted or failed over".into()));
+                    return Err(StoreError::Unavailable(
+                        "its epoch record has just changed".into(),
+                    ));
                 }
                 valid_check = Some(new);
             } else {

@@ -3,7 +3,8 @@
 //! A check reads the epoch record and `INFO`, and replaces the record if lock-core says so. Each
 //! batch then proves that the check still holds, in two ways. Its script compares the record, and
 //! answers `STALE` if that has changed. And an `INFO` follows the script in the same pipeline, since
-//! some hosted services allow none inside a script.
+//! some hosted services allow none inside a script. In a Cluster a read of the record follows too,
+//! since the script cannot reach its slot.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -12,7 +13,7 @@ use lock_core::Config;
 use lock_core::store::{
     Epoch, EpochRecord, EpochTracker, Moment, Partition, ServerState, StoreError,
 };
-use redis::{Cmd, Value};
+use redis::{Cmd, Pipeline, Value};
 
 use crate::connection::Connection;
 use crate::error::{code, keeps_changing, parse, parse_script_reply, unexpected_reply};
@@ -34,9 +35,11 @@ pub(crate) struct ServerCheck {
     pub record: EpochRecord,
     /// What the batch script must find in the ledger.
     pub known_epoch: String,
+    /// The key with a Cluster node's record.
+    node_record: Option<String>,
     pub epoch: Epoch,
     /// A client with `safety=relaxed` does not ask.
-    pub info: Option<Info>,
+    info: Option<Info>,
     /// Why the server must not be given new claims at all.
     pub unfit: Option<StoreError>,
     pub may_publish: bool,
@@ -132,6 +135,7 @@ impl ServerCheck {
                 tracker.accept(partition, &record)?;
                 return Ok(Self {
                     known_epoch: if is_cluster { record.epoch_id() } else { stored },
+                    node_record: is_cluster.then(|| settings.keys.node_record(slot)),
                     epoch: record.epoch(now),
                     unfit: info.as_ref().filter(|_| is_cluster).and_then(Info::unfit_for_cluster),
                     record,
@@ -144,6 +148,25 @@ impl ServerCheck {
             }
         }
         Err(keeps_changing())
+    }
+
+    /// Adds the commands that follow a batch, and show whether this check still holds.
+    pub(crate) fn add_proof(&self, pipeline: &mut Pipeline) {
+        if let Some(key) = &self.node_record {
+            pipeline.cmd("HGET").arg(key).arg("epoch");
+        }
+        if let Some(info) = &self.info {
+            pipeline.add_command(info.recheck());
+        }
+    }
+
+    /// Takes the replies to those commands off the end of `replies`, and says whether it does.
+    pub(crate) fn is_proved_by(&self, replies: &mut Vec<Value>) -> bool {
+        let mut last = || replies.pop().unwrap_or(Value::Nil);
+        let is_same_server = self.info.as_ref().is_none_or(|info| info.is_unchanged(last()));
+        let is_same_record = self.node_record.is_none()
+            || parse::<String>(last()).is_ok_and(|text| text == self.record.to_string());
+        is_same_server && is_same_record
     }
 
     /// Fails if the server is unfit for locks, or is in its pause.

@@ -135,10 +135,14 @@ impl DistributedLock for RedisStore {
     async fn token_offset(&self, proposed: u64) -> Result<u64, StoreError> {
         let client = &self.client;
         if client.epochs.propose_token_offset(proposed) {
-            // In a Cluster, the first shard decides between clients that propose different offsets.
+            // In a Cluster, the first shard decides between clients that propose different offsets,
+            // and the others then get the winner.
             let primary = client.topology.primaries().await?.into_iter().next();
             let primary = primary.ok_or_else(unexpected_reply)?;
             client.check_server(&primary, &primary.node.connection().await?, &[]).await?;
+            if !primary.is_only_shard() {
+                client.check_reachable_primaries().await?;
+            }
         }
         Ok(client.epochs.token_offset())
     }

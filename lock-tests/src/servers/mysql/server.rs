@@ -8,6 +8,9 @@ use crate::servers::{Certs, Container, Spec, free_port};
 /// The password of every user but `root`.
 pub const PASSWORD: &str = "hunter2-secret";
 
+/// How the server's own tools log in, inside its container.
+const LOGIN: &str = "--no-defaults --user=root --socket=/tmp/mysql.sock";
+
 /// The servers' own time zone: far from UTC, and with daylight saving.
 const ZONE: &str = "NZST-12NZDT,M9.5.0,M4.1.0/3";
 
@@ -96,19 +99,16 @@ impl Server {
     /// Backs up a database with the server's own tool, in the way that the manual advises.
     pub async fn dump(&self, database: &str) {
         let program = self.flavor.pick("mysqldump", "mariadb-dump");
-        self.run_tool(program, &format!("--single-transaction {database} >/tmp/{database}.sql"))
-            .await;
+        let dump =
+            format!("{program} {LOGIN} --single-transaction {database} >/tmp/{database}.sql");
+        self.container.exec(["sh", "-c", &dump]).await;
     }
 
     /// Loads the last [`dump`](Self::dump) of a database over its tables.
     pub async fn restore(&self, database: &str) {
-        self.run_tool("mysql", &format!("{database} </tmp/{database}.sql")).await;
-    }
-
-    async fn run_tool(&self, program: &str, arguments: &str) {
-        let line =
-            format!("{program} --no-defaults --user=root --socket=/tmp/mysql.sock {arguments}");
-        self.container.exec(["sh", "-c", &line]).await;
+        // If the restore stalls, a running client adds a missing row first, and it must be repeated.
+        let restore = format!("mysql {LOGIN} {database} </tmp/{database}.sql");
+        self.container.exec(["sh", "-c", &[&*restore; 3].join(" || ")]).await;
     }
 
     /// Kills the server and starts it again.
