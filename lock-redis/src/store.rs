@@ -125,7 +125,8 @@ impl DistributedLock for RedisStore {
     }
 
     async fn stamp(&self, name: &str, keep: Duration) -> Result<(), StoreError> {
-        self.stamp_age(name, Some(millis(keep).max(1))).await.map(drop)
+        let stamping = self.stamp_age(name, Some(millis(keep).max(1)));
+        tokio::join!(stamping, sweep::register(&self.client, name)).0.map(drop)
     }
 
     async fn stamped(&self, name: &str) -> Result<Option<Duration>, StoreError> {

@@ -72,6 +72,13 @@ async fn ledgers(client: &Client, primary: &Primary) -> Result<Vec<(Slot, ())>, 
     Ok(slots.into_iter().map(|slot| (slot, ())).collect())
 }
 
+/// Makes sure that sweeps find the ledger of `name`. A Cluster node lists it once a batch has used it.
+pub(crate) async fn register(client: &Client, name: &str) {
+    if client.settings.kind == Kind::Cluster {
+        batch::run(client, vec![Operation::from(&check_of_nobody(name))]).await;
+    }
+}
+
 /// An operation that does nothing but delete the name's expired claims.
 fn check_of_nobody(name: &str) -> Op {
     Op::Check(Claim { name: name.into(), id: ClaimId::random(), mode: Mode::Exclusive })
