@@ -56,6 +56,9 @@ impl Node {
             return Err(StoreError::Unfit("it expects TLS; start the URL with rediss".into()));
         }
         let connection = opened?;
+        // The server may have restarted. A batch would show that only after its script had granted
+        // waiters, and a client of format 1 trusts such a grant.
+        self.last_check.lock().take();
         let previous = self.connection.lock().replace(connection);
         if let (Some(_), Role::Server(wakes)) = (previous, &self.role) {
             tracing::debug!(server = %self.address, "reconnected");

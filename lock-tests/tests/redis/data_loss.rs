@@ -58,6 +58,17 @@ async fn restart_from_an_old_snapshot_gives_no_second_holder() {
 }
 
 #[tokio::test]
+async fn first_batch_after_a_restart_grants_no_waiter() {
+    let setup = single().await;
+    let store = ready_store(&setup.server.url(), LONG).await;
+    let [holder, waiter] = [(); 2].map(|()| claim("a", Mode::Exclusive));
+    store.apply(&[Op::Join(holder.clone()), Op::Join(waiter)]).await;
+    setup.strike("restart").await;
+    apply(&store, Op::Withdraw(holder)).await.unwrap();
+    assert_eq!(store.inspect("a").await.unwrap().holders, []);
+}
+
+#[tokio::test]
 async fn relaxed_client_grants_at_once_after_a_restart() {
     let server = Server::new(image(0), "").await;
     let (strict, relaxed) = ("max_lease=1h", "max_lease=1h&lease=1h&safety=relaxed");
