@@ -64,6 +64,9 @@ async fn first_batch_after_a_restart_grants_no_waiter() {
     let [holder, waiter] = [(); 2].map(|()| claim("a", Mode::Exclusive));
     store.apply(&[Op::Join(holder.clone()), Op::Join(waiter)]).await;
     setup.strike("restart").await;
+    // Another client has the server cache the script, or the first batch would be refused anyway.
+    let other = connect(&setup.server.url(), "prefix=other&safety=relaxed").await;
+    other.lock("a").await.unwrap().release().await.unwrap();
     apply(&store, Op::Withdraw(holder)).await.unwrap();
     assert_eq!(store.inspect("a").await.unwrap().holders, []);
 }
