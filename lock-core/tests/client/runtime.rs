@@ -112,3 +112,17 @@ fn every_recipe_works_without_tokio() {
     })
     .unwrap();
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn sigterm_goes_to_the_application_s_threads() {
+    fn blocks_sigterm() -> bool {
+        let status = std::fs::read_to_string("/proc/thread-self/status").unwrap();
+        let mask = status.lines().find_map(|line| line.strip_prefix("SigBlk:")).unwrap();
+        u64::from_str_radix(mask.trim(), 16).unwrap() >> 14 & 1 == 1
+    }
+    let locks =
+        crate::stub::client(|_| blocks_sigterm().then_some(Ok(lock_core::store::State::Busy)));
+    assert!(pollster::block_on(locks.try_lock("report").into_future()).unwrap().is_none());
+    assert!(!blocks_sigterm());
+}
