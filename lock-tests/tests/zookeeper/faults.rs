@@ -229,17 +229,20 @@ async fn a_client_pauses_after_a_restored_snapshot_but_not_after_a_restart() {
     let zookeeper = zookeeper::single().await;
     let (server, url) = (zookeeper.server(0), fresh(&zookeeper.url(), 16));
     let store = zookeeper.open(config(&url));
-    let lock_and_restart = async |name: &str, before_restart: &str| {
-        one(&store, Op::Join(claim(name, Mode::Exclusive))).await;
+    let [kept, lost] = ["kept", "lost"].map(|name| claim(name, Mode::Exclusive));
+    let lock_and_restart = async |claim: &Claim, before_restart: &str| {
+        one(&store, Op::Join(claim.clone())).await;
         // The client sees `/locks` in its heartbeats, of which it sends 16 in a lease.
         tokio::time::sleep(store.config().lease() / 8).await;
         server.exec(["sh", "-c", before_restart]).await;
         zookeeper.strike("restart").await;
-        eventually("the client is back", || async { store.inspect(name).await.ok() }).await;
+        eventually("the client is back", || async { store.inspect("any").await.ok() }).await;
         store.connect().await
     };
-    assert_eq!(lock_and_restart("kept", "true").await, Ok(()));
+    assert_eq!(lock_and_restart(&kept, "true").await, Ok(()));
     server.exec(["cp", "-a", "/data/version-2", "/data/backup"]).await;
+    // The restore brings this claim back, and the client deletes it as soon as it reconnects.
+    one(&store, Op::Withdraw(kept)).await;
     let restore = "rm -r /data/version-2 && mv /data/backup /data/version-2";
-    assert!(matches!(lock_and_restart("lost", restore).await, Err(StoreError::Paused(_))));
+    assert!(matches!(lock_and_restart(&lost, restore).await, Err(StoreError::Paused(_))));
 }

@@ -37,11 +37,10 @@ pub(crate) async fn delete_expired_claims(connection: &Connection) -> Result<()>
 }
 
 /// Makes the client and the server agree on the nodes of a resumed session, whatever became of
-/// the writes that were in flight when its last connection broke.
+/// the writes that were in flight when its last connection broke. The session must have been
+/// confirmed on this connection.
 pub(crate) async fn reconcile(connection: &Connection) -> Result<()> {
     let (nodes, layout) = (&connection.nodes, &connection.nodes.settings.layout);
-    // After this write, nothing that the last connection sent can still be committed.
-    nodes.confirm_session().await?;
     let on_server = nodes.driver.list_ephemerals("/").await.map_err(request_error)?;
     let mut orphans: HashSet<String> = on_server.into_iter().collect();
     let now = Moment::now();

@@ -138,10 +138,11 @@ impl SessionTask {
     }
 
     async fn prepare(&mut self, connection: &Connection, is_resumed: bool) -> Result<()> {
-        if is_resumed {
-            reconcile(connection).await?;
-        }
         let (nodes, config) = (&connection.nodes, &self.settings.config);
+        if is_resumed {
+            // After this write, nothing that the last connection sent can still be committed.
+            nodes.confirm_session().await?;
+        }
         // These share one round trip. If the offset cannot be read, the call that needs it says so.
         let ((), _, (acl, stat)) = try_join3(
             nodes.check_version(),
@@ -162,7 +163,8 @@ impl SessionTask {
             self.epoch = Epoch::after(Moment::now()).with_lease(nodes.session_timeout());
         }
         *connection.epoch.lock() = self.epoch;
-        Ok(())
+        // This comes last, since its deletions would hide that `/locks` has gone back.
+        if is_resumed { reconcile(connection).await } else { Ok(()) }
     }
 }
 
