@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use lock_core::store::{Claim, Moment, Op, State, StoreError};
-use lock_core::{Mode, Safety, Token};
+use lock_core::{Mode, Token};
 use redis::{Cmd, RedisWrite, Value};
 
 use crate::client::{Calls, Client, Reply};
@@ -88,11 +88,12 @@ pub(crate) async fn run(
 
 fn write_call(
     command: &mut Cmd,
-    Settings { keys, config, client_id, .. }: &Settings,
+    settings: &Settings,
     slot: Slot,
     group: &Group,
     check: &ServerCheck,
 ) {
+    let Settings { keys, config, client_id, .. } = settings;
     let claims = || group.iter().map(|(_, op)| op.claim);
     command.arg(2 + 2 * group.len()).arg(keys.ledger(slot)).arg(keys.last_token(slot));
     claims().for_each(|claim| _ = command.arg(keys.lock(&claim.name)));
@@ -103,7 +104,7 @@ fn write_call(
     command.arg(actions).arg(millis(config.lease()));
     command.arg(client).arg(config.label()).arg(keys.channel(""));
     command.arg(&check.known_epoch).arg(millis(check.epoch.pause_left(config)));
-    command.arg(config.safety() == Safety::Strict).arg(check.unfit.is_some());
+    command.arg(settings.is_strict()).arg(check.unfit.is_some());
     for Claim { id, mode, .. } in claims() {
         match mode {
             Mode::Exclusive => command.write_arg_fmt(format_args!("{id} exclusive")),

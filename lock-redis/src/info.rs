@@ -94,15 +94,10 @@ impl Info {
             .is_ok_and(|now| now.get("role") != "slave" && now.get(field) == self.get(field))
     }
 
-    /// The `maxmemory-policy`, if it lets the server evict keys.
-    pub(crate) fn eviction_policy(&self) -> Option<&str> {
-        let policy = self.get("maxmemory_policy");
-        (self.get("maxmemory") != "0" && !matches!(policy, "" | "noeviction")).then_some(policy)
-    }
-
-    /// The policy, if it can also evict a key that has no TTL, as the ledger is.
+    /// The `maxmemory-policy`, if it lets the server evict a key that has no TTL, as the ledger is.
     pub(crate) fn policy_for_all_keys(&self) -> Option<&str> {
-        self.eviction_policy().filter(|policy| policy.starts_with("allkeys"))
+        let policy = self.get("maxmemory_policy");
+        (self.get("maxmemory") != "0" && policy.starts_with("allkeys")).then_some(policy)
     }
 
     pub(crate) fn has_evicted(&self) -> bool {

@@ -51,18 +51,14 @@ impl Epoch {
         Self { last_possible_loss, ..self.with_lease(other.longest_lease) }
     }
 
-    /// For how long after a possible loss of data the store must grant nothing.
-    pub fn pause_length(self, config: &Config) -> Duration {
-        match config.safety() {
-            Safety::Strict => config.max_lease().max(self.longest_lease),
-            Safety::Relaxed => Duration::ZERO,
-        }
-    }
-
     /// How much longer the store must grant nothing. It is zero once the pause is over.
     pub fn pause_left(self, config: &Config) -> Duration {
-        let loss = self.last_possible_loss.filter(|_| config.safety() == Safety::Strict);
-        loss.map_or(Duration::ZERO, |loss| (loss + self.pause_length(config)).since(Moment::now()))
+        match (config.safety(), self.last_possible_loss) {
+            (Safety::Strict, Some(loss)) => {
+                (loss + config.max_lease().max(self.longest_lease)).since(Moment::now())
+            }
+            _ => Duration::ZERO,
+        }
     }
 
     /// Fails with [`StoreError::Paused`] while the store must grant nothing.
