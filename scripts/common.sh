@@ -15,9 +15,6 @@ need() {
     return 1
 }
 
-# distributed-lock-mysql, a peer in lock-bench, links to OpenSSL.
-need_openssl() { pkg-config --exists openssl 2>/dev/null || need libssl-dev libssl-dev pkg-config; }
-
 # images BACKEND: gets the images of one backend ready.
 images() {
     case $1 in

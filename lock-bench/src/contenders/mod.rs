@@ -43,7 +43,7 @@ pub(crate) enum Contender {
     /// `INSERT` and `DELETE` through a pool of 64, polling every 100 ms
     BareRow,
     /// `GET_LOCK`, which writes no row and is not durable
-    DistributedLockMysql,
+    GetLock,
     ZookeeperClient,
 }
 
@@ -52,7 +52,7 @@ impl Contender {
         match self {
             Self::Fencelock => true,
             Self::Rslock | Self::DistributedLockRedis | Self::BareCommands => store == Store::Redis,
-            Self::BareRow | Self::DistributedLockMysql => store == Store::MySql,
+            Self::BareRow | Self::GetLock => store == Store::MySql,
             Self::ZookeeperClient => store == Store::ZooKeeper,
         }
     }
@@ -70,7 +70,7 @@ impl Contender {
             Self::DistributedLockRedis => Arc::new(redis::provider(url).await?),
             Self::BareCommands => Arc::new(redis::Bare::connect(url).await?),
             Self::BareRow => Arc::new(mysql::Bare::connect(url, tasks).await?),
-            Self::DistributedLockMysql => Arc::new(mysql::GetLock::connect(url, tasks).await?),
+            Self::GetLock => Arc::new(mysql::GetLock::connect(url, tasks).await?),
             Self::ZookeeperClient => Arc::new(zookeeper::connect(url).await?),
         })
     }

@@ -6,10 +6,8 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use async_trait::async_trait;
-use distributed_lock_core::prelude::{DistributedLock, LockHandle, LockProvider};
-use distributed_lock_mysql::MySqlLockProvider;
 use sqlx::MySqlPool;
 
 use super::{Client, Release, poll};
@@ -17,35 +15,36 @@ use super::{Client, Release, poll};
 const POOL: u32 = 64;
 const POLL: Duration = Duration::from_millis(100);
 
-/// A connection goes back to its pool in the background, so one task keeps two in use.
-fn connections(tasks: u32) -> u32 {
-    POOL.min(2 * tasks)
+async fn pool(url: &str, tasks: u32) -> Result<MySqlPool> {
+    let options = sqlx::mysql::MySqlPoolOptions::new().test_before_acquire(false);
+    // A connection goes back to its pool in the background, so one task keeps two in use.
+    Ok(options.min_connections(POOL.min(2 * tasks)).max_connections(POOL).connect(url).await?)
 }
 
-pub(super) struct GetLock {
-    provider: MySqlLockProvider,
-    pool: sqlx08::MySqlPool,
-}
+/// The server's own named locks. Each belongs to a connection, which its holder keeps.
+pub(super) struct GetLock(MySqlPool);
 
 impl GetLock {
     pub(super) async fn connect(url: &str, tasks: u32) -> Result<Self> {
-        let options = sqlx08::mysql::MySqlPoolOptions::new().test_before_acquire(false);
-        let options = options.min_connections(connections(tasks)).max_connections(POOL);
-        let pool = options.connect(url).await?;
-        Ok(Self { provider: MySqlLockProvider::builder().pool(pool.clone()).build().await?, pool })
+        Ok(Self(pool(url, tasks).await?))
     }
 }
 
 #[async_trait]
 impl Client for GetLock {
     async fn acquire(&self, name: &str) -> Result<Release> {
-        // With no timeout it sends -1, which MariaDB refuses.
-        let handle = self.provider.create_lock(name).acquire(Some(Duration::from_secs(60))).await?;
-        Ok(Box::pin(async { Ok(handle.release().await?) }))
+        let (mut connection, name) = (self.0.acquire().await?, name.to_owned());
+        let get = sqlx::query_scalar("SELECT GET_LOCK(?, 60)").bind(&name);
+        let is_granted: bool = get.fetch_one(&mut *connection).await?;
+        ensure!(is_granted, "GET_LOCK timed out");
+        Ok(Box::pin(async move {
+            sqlx::query("DO RELEASE_LOCK(?)").bind(name).execute(&mut *connection).await?;
+            Ok(())
+        }))
     }
 
     async fn finish(&self) -> Result<()> {
-        self.pool.close().await;
+        self.0.close().await;
         Ok(())
     }
 }
@@ -55,9 +54,7 @@ pub(super) struct Bare(MySqlPool);
 
 impl Bare {
     pub(super) async fn connect(url: &str, tasks: u32) -> Result<Self> {
-        let options = sqlx::mysql::MySqlPoolOptions::new().test_before_acquire(false);
-        let options = options.min_connections(connections(tasks)).max_connections(POOL);
-        let pool = options.connect(url).await?;
+        let pool = pool(url, tasks).await?;
         let table = "CREATE TABLE IF NOT EXISTS bench_rows \
             (name VARBINARY(255) PRIMARY KEY, owner BIGINT UNSIGNED NOT NULL)";
         sqlx::raw_sql(table).execute(&pool).await?;
