@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 ///
 /// Send it with each write, and have the resource refuse a token lower than the highest that it
 /// has seen. That stops a holder that was paused after it last checked its lock. A token is
-/// positive and fits a signed 64-bit column.
+/// positive and fits a signed 64-bit column. With the feature `sqlx`, which each SQL backend turns
+/// on, it binds and decodes in sqlx queries as it is.
 ///
 /// ```
 /// # use lock_core::Token;
@@ -66,5 +67,46 @@ impl From<Token> for u64 {
 impl fmt::Display for Token {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
+    }
+}
+
+/// A token binds and decodes as a `BIGINT`, on every database.
+#[cfg(feature = "sqlx")]
+mod sql {
+    use sqlx::encode::IsNull;
+    use sqlx::error::BoxDynError;
+    use sqlx::{Database, Decode, Encode, Type};
+
+    use super::Token;
+
+    impl<D: Database> Type<D> for Token
+    where
+        i64: Type<D>,
+    {
+        fn type_info() -> D::TypeInfo {
+            i64::type_info()
+        }
+
+        fn compatible(column: &D::TypeInfo) -> bool {
+            i64::compatible(column)
+        }
+    }
+
+    impl<'q, D: Database> Encode<'q, D> for Token
+    where
+        i64: Encode<'q, D>,
+    {
+        fn encode_by_ref(&self, buffer: &mut D::ArgumentBuffer) -> Result<IsNull, BoxDynError> {
+            self.0.encode_by_ref(buffer)
+        }
+    }
+
+    impl<'r, D: Database> Decode<'r, D> for Token
+    where
+        i64: Decode<'r, D>,
+    {
+        fn decode(value: D::ValueRef<'r>) -> Result<Self, BoxDynError> {
+            Ok(i64::decode(value)?.try_into()?)
+        }
     }
 }
