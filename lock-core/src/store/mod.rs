@@ -5,6 +5,7 @@ mod epoch;
 mod epoch_record;
 mod limits;
 mod op;
+mod stamp;
 
 use std::any::Any;
 use std::time::Duration;
@@ -16,6 +17,7 @@ pub use self::epoch::Epoch;
 pub use self::epoch_record::{EpochRecord, EpochTracker, ServerState};
 pub use self::limits::{Limits, MAX_BATCH, MAX_IN_FLIGHT, Partition};
 pub use self::op::{Op, Page, State, Target, Wake};
+pub use self::stamp::{Stamp, StampPage};
 pub use crate::claim::{Claim, ClaimId};
 pub use crate::clock::Moment;
 pub use crate::config::read_password;
@@ -117,11 +119,33 @@ pub trait DistributedLock: Any + Send + Sync {
     /// Revokes a holder of `name`, and says whether there was such a holder.
     async fn revoke(&self, name: &str, target: Target) -> Result<bool, StoreError>;
 
-    /// Records that a run of `name` has just succeeded. The store drops the stamp after `keep`.
+    /// Records that a run of `name` has just succeeded, in place of any earlier stamp of the name.
+    /// The store drops the stamp after `keep`, which is at least a millisecond.
     async fn stamp(&self, name: &str, keep: Duration) -> Result<(), StoreError>;
 
+    /// The stamp of `name`, if it is still kept.
+    ///
+    /// A backend may implement [`stamped`](Self::stamped) instead. Its cooldowns then work, but
+    /// cannot be shown.
+    async fn inspect_stamp(&self, _name: &str) -> Result<Option<Stamp>, StoreError> {
+        Err(stamp::cannot_be_shown())
+    }
+
     /// How long ago `name` was stamped, by the store's clock, if the stamp is still kept.
-    async fn stamped(&self, name: &str) -> Result<Option<Duration>, StoreError>;
+    async fn stamped(&self, name: &str) -> Result<Option<Duration>, StoreError> {
+        Ok(self.inspect_stamp(name).await?.map(|stamp| stamp.age))
+    }
+
+    /// One page of the kept stamps whose names start with `prefix`, in any order.
+    ///
+    /// `cursor` is `None` at first, and then the last page's [`StampPage::next`].
+    async fn list_stamps(
+        &self,
+        _prefix: &str,
+        _cursor: Option<&str>,
+    ) -> Result<StampPage, StoreError> {
+        Err(stamp::cannot_be_shown())
+    }
 
     /// The number that all clients of the prefix add to the store's tokens, or 0 if there is none.
     ///
