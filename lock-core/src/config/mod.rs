@@ -1,6 +1,7 @@
 //! Which store to use, and how.
 
 mod options;
+mod setters;
 mod table;
 mod url;
 
@@ -12,39 +13,49 @@ use std::time::Duration;
 use self::options::Options;
 pub use self::options::Safety;
 pub use self::url::Host;
-use self::url::{ENCODE, Url, option_name};
+use self::url::{ENCODE, Url, is_password, option_name};
 use crate::error::{Error, StoreError};
 
 /// A store's URL with its options.
 ///
 /// It parses from a URL of any scheme, and deserializes from that string or from a table with
-/// `url` and the options as keys. `Display` gives the address alone, and `Debug` shows no secret.
+/// `url` and the options as keys. It serializes as such a table, without the password. `Display`
+/// gives the address alone, and `Debug` shows no secret.
 ///
 /// ```
-/// # use lock_core::Config;
+/// use fencelock::Config;
+///
 /// let config: Config = "redis://app:secret@127.0.0.1:6379/2?lease=5s&prefix=shop".parse()?;
 /// assert_eq!(config.to_string(), "redis://127.0.0.1:6379/2");
 /// assert_eq!(config.lease().as_secs(), 5);
-/// # Ok::<(), lock_core::Error>(())
+///
+/// let config = config.with_lease(std::time::Duration::from_secs(3))?.with_label("worker-7")?;
+/// assert_eq!((config.lease().as_secs(), config.prefix()), (3, "shop"));
+/// # Ok::<(), fencelock::Error>(())
 /// ```
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone)]
 pub struct Config {
+    /// Its query has only the options that are left for the backend.
     url: Url,
     options: Options,
+    /// Every option as it was given, which tells a default from a value that was chosen.
+    given: Vec<(String, String)>,
 }
 
 impl Config {
     fn new(mut url: Url) -> Result<Self, String> {
+        let given = url.query.clone();
         let options = Options::take(&mut url.query)?;
         if url.password.is_some() && options.password_file.is_some() {
             return Err("the URL has both a password and a password_file; keep one".into());
         }
-        Ok(Self { url, options })
+        Ok(Self { url, options, given })
     }
 
     /// `memory://`, with the default options.
     pub(crate) fn memory() -> Self {
-        Self { url: Url { scheme: "memory".into(), ..Url::default() }, options: Options::default() }
+        let url = Url { scheme: "memory".into(), ..Url::default() };
+        Self { url, options: Options::default(), given: Vec::new() }
     }
 
     pub(crate) fn has_login(&self) -> bool {
@@ -63,7 +74,7 @@ impl Config {
         &self.url.hosts
     }
 
-    /// The URL's path, decoded and without slashes at its ends.
+    /// The URL's path, decoded and without slashes at its ends. For `sqlite:`, the file's whole path.
     pub fn path(&self) -> &str {
         &self.url.path
     }
@@ -127,7 +138,6 @@ impl Config {
     ///
     /// Letter case is ignored, and `-` is `_`. An option that is not in `known`, or is repeated, is an error.
     pub fn backend_options<'a>(&self, known: &[&'a str]) -> Result<Vec<(&'a str, &str)>, Error> {
-        let is_password = |key: &str| matches!(option_name(key).as_str(), "pass" | "password");
         let unknown = |key: &str| {
             let names = [options::NAMES.as_slice(), known].concat().join(", ");
             let takes = format!("{}:// takes {names}", self.scheme());
@@ -171,11 +181,17 @@ impl FromStr for Config {
     }
 }
 
+impl PartialEq for Config {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.url, &self.options) == (&other.url, &other.options)
+    }
+}
+
+impl Eq for Config {}
+
 impl fmt::Display for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let hosts: Vec<String> = self.hosts().iter().map(Host::to_string).collect();
-        let slash = if self.path().is_empty() { "" } else { "/" };
-        write!(f, "{}://{}{slash}{}", self.scheme(), hosts.join(","), self.path().escape_debug())
+        f.write_str(&self.url.address("", self.path().escape_debug()))
     }
 }
 

@@ -1,11 +1,24 @@
-//! Reads a [`Config`] through serde, from a string or from a table.
+//! Reads a [`Config`] through serde, from a string or from a table, and writes it as a table.
 
 use std::fmt;
 
 use serde::de::{self, Deserialize, Deserializer, MapAccess, Visitor};
+use serde::{Serialize, Serializer};
 
 use super::Config;
-use super::url::{Url, option_name};
+use super::url::{Url, is_password, option_name};
+
+impl Serialize for Config {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let url = self.url.without_password();
+        // After an `&` in a password, the rest of it looks like an option with no value.
+        let options =
+            self.given.iter().filter(|(key, value)| !is_password(key) && !value.is_empty());
+        let options = options.map(|(key, value)| (option_name(key), value.trim()));
+        let entries: Vec<_> = [("url".into(), url.as_str())].into_iter().chain(options).collect();
+        serializer.collect_map(entries)
+    }
+}
 
 impl<'de> Deserialize<'de> for Config {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {

@@ -2,7 +2,7 @@
 //!
 //! A password that was not percent-encoded can end up in any part, so no error here quotes one.
 
-use percent_encoding::percent_decode_str;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 pub(super) const ENCODE: &str =
     "percent-encode the password (/ as %2F, ? as %3F, # as %23, @ as %40, & as %26, % as %25)";
@@ -12,6 +12,10 @@ const JDBC: &str = "the URL starts with jdbc:; leave that out, and put any login
 
 const COMMA_IN_PATH: &str = "the URL has a comma in its path; write the chroot or database once, \
     after the last host, as in zk://a:2181,b:2181/app (a comma that belongs to the path is %2C)";
+
+/// What is percent-encoded in a path or a user that is written back into a URL.
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+const RESERVED_IN_PATH: &AsciiSet = &RESERVED.remove(b'/');
 
 /// The parts of `scheme://user:password@host,host/path?query#fragment`.
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -27,8 +31,10 @@ pub(super) struct Url {
 
 /// One server in a URL.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Host {
-    /// Its name or address, in lower case. An IPv6 address keeps its brackets.
+    /// Its name or address, in lower case. An IPv6 address keeps its brackets, and a socket's
+    /// directory, which starts with `%2F`, is as it was written.
     pub name: String,
     /// Its port, if the URL has one.
     pub port: Option<u16>,
@@ -52,6 +58,9 @@ impl Url {
         if scheme == "jdbc" {
             return Err(JDBC.into());
         }
+        if scheme == "sqlite" {
+            return Self::of_file(scheme, rest);
+        }
         // A socket has no host, and may leave out the slashes before it: `unix:/run/redis.sock`.
         let socket = Some(rest).filter(|path| scheme.ends_with("unix") && path.starts_with('/'));
         let Some(rest) = rest.strip_prefix("//").or(socket).filter(|_| is_scheme(&scheme)) else {
@@ -66,7 +75,8 @@ impl Url {
         // An `@` after the host means that a `/`, `?` or `#` in the password ended the host early.
         let may_have_at = |pair: &str| {
             let key = option_name(pair.split_once('=').unwrap_or_default().0);
-            key == "label" || key == "password_file" || (key == "pass" && authority.is_empty())
+            matches!(key.as_str(), "label" | "password_file" | "user" | "application_name")
+                || (is_password(&key) && !authority.contains(':'))
         };
         // With no authority there is no password, and a socket's file may have any name.
         let is_socket = scheme.ends_with("unix") && authority.is_empty();
@@ -97,6 +107,38 @@ impl Url {
             fragment: some(fragment.to_owned()),
         })
     }
+
+    /// As sqlx reads it, all between `sqlite://` or `sqlite:` and the `?` is the file's path.
+    fn of_file(scheme: String, rest: &str) -> Result<Self, String> {
+        let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let path = percent_decode_str(path.strip_prefix("//").unwrap_or(path).trim());
+        let path =
+            path.decode_utf8().map_err(|_| "a % in the file's path must be written as %25")?;
+        let query = form_urlencoded::parse(query.as_bytes()).into_owned().collect();
+        Ok(Self { scheme, path: path.into(), query, ..Self::default() })
+    }
+
+    /// The scheme, `login`, the hosts and `path`, as a URL has them.
+    pub(super) fn address(&self, login: &str, path: impl std::fmt::Display) -> String {
+        let hosts: Vec<String> = self.hosts.iter().map(Host::to_string).collect();
+        let slash = if self.path.is_empty() || self.scheme == "sqlite" { "" } else { "/" };
+        format!("{}://{login}{}{slash}{path}", self.scheme, hosts.join(","))
+    }
+
+    /// The URL without its password and its options, in a form that can be parsed again.
+    pub(super) fn without_password(&self) -> String {
+        let login =
+            self.user.as_ref().map(|user| format!("{}@", utf8_percent_encode(user, RESERVED)));
+        let path = utf8_percent_encode(&self.path, RESERVED_IN_PATH);
+        let fragment = self.fragment.as_ref().map(|fragment| format!("#{fragment}"));
+        self.address(&login.unwrap_or_default(), path) + &fragment.unwrap_or_default()
+    }
+}
+
+/// Whether this option's value is a password.
+pub(super) fn is_password(key: &str) -> bool {
+    let name = option_name(key);
+    name == "pass" || name.ends_with("password")
 }
 
 /// `Max-Lease ` is `max_lease`.
@@ -140,5 +182,6 @@ fn host(text: &str) -> Result<Host, String> {
     let port = port.map_err(
         |_| "the URL has a bad port; write user:password@host:port, with a port from 1 to 65535",
     )?;
-    Ok(Host { name: name.to_lowercase(), port })
+    let is_directory = name.starts_with("%2F") || name.starts_with("%2f");
+    Ok(Host { name: if is_directory { name.into() } else { name.to_lowercase() }, port })
 }

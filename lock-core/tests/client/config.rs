@@ -136,3 +136,80 @@ async fn a_password_file_is_read_each_time_without_its_line_end() {
         assert_eq!(config.password().await, Ok(Some(password.into())));
     }
 }
+
+#[test]
+fn setters_agree_with_the_url() -> Result<(), lock_core::Error> {
+    let config = parse("redis://app:old@cache?Lease=1s&prefix=old")
+        .with_max_lease(Duration::from_secs(90))?
+        .with_lease(Duration::from_millis(61_500))?
+        .with_prefix("shop")?
+        .with_label("a&b")?
+        .with_safety(Safety::Relaxed)?
+        .with_token_offset(7)?
+        .with_option("protocol", "resp3")?
+        .with_password("p@/%")?;
+    let options = "max_lease=90s&lease=61.5s&prefix=shop&label=a%26b&safety=relaxed&token_offset=7";
+    assert_eq!(config, parse(&format!("redis://app:p%40%2F%25@cache?{options}&protocol=resp3")));
+    let from_file = config.with_password_file("/run/secret")?;
+    assert_eq!(
+        from_file,
+        parse(&format!("redis://app@cache?{options}&protocol=resp3&password_file=/run/secret"))
+    );
+    Ok(())
+}
+
+#[test]
+fn a_setter_checks_its_value_and_keeps_a_chosen_lease() {
+    let (plain, second) = (|| parse("redis://cache"), Duration::from_secs(1));
+    let error = plain().with_lease(second * 30).unwrap_err().to_string();
+    assert!(error.contains("raise max_lease"), "{error}");
+    assert!(plain().with_prefix("my app").is_err());
+    assert_eq!(plain().with_max_lease(second).unwrap().lease(), second);
+    assert!(parse("redis://cache?lease=10s").with_max_lease(second).is_err());
+}
+
+#[test]
+fn another_url_brings_its_own_login_and_keeps_the_other_options() {
+    for (file, variable, result) in [
+        ("redis://a:b@x/1?prefix=p&lease=5s", "zk://y?LEASE=3s", "zk://y?prefix=p&lease=3s"),
+        ("redis://x?max_lease=1m", "redis://y?lease=30s", "redis://y?max_lease=1m&lease=30s"),
+        ("redis://x?password_file=/f", "redis://:new@y", "redis://:new@y"),
+        ("redis://x?password_file=/f", "redis://y", "redis://y?password_file=/f"),
+        ("unix:///x?pass=old", "redis://y", "redis://y"),
+    ] {
+        assert_eq!(parse(file).with_url(variable), Ok(parse(result)), "{file} under {variable}");
+    }
+}
+
+#[test]
+fn a_serialized_config_has_everything_but_the_password() {
+    for (url, rest) in [
+        (
+            "redis://a%40b:hunter2@x:1/2?lease=5+s&label=c@d",
+            "redis://a%40b@x:1/2?lease=5s&label=c@d",
+        ),
+        ("rediss://:hunter2@x#insecure", "rediss://x#insecure"),
+        ("unix:///run/a%20b.sock?db=1&Pass=hunter2&hunter2", "unix:///run/a b.sock?db=1"),
+        ("postgres://x/app?password=hunter2@&user=a@b", "postgres://x/app?user=a@b"),
+        ("zk://a:1,[::1]:2/b%2Cc?password_file=/f", "zk://a:1,[::1]:2/b%2Cc?password_file=/f"),
+        ("sqlite:///My Files/a%3F.db?prefix=p", "sqlite:///My Files/a%3F.db?prefix=p"),
+    ] {
+        let text = toml::to_string(&parse(url)).unwrap();
+        assert!(!text.contains("hunter2"), "{text}");
+        assert_eq!(toml::from_str::<Config>(&text).unwrap(), parse(rest), "{text}");
+    }
+}
+
+#[test]
+fn a_file_or_a_socket_directory_keeps_its_spelling() {
+    for (url, path) in [
+        ("sqlite://Locks.db", "Locks.db"),
+        ("SQLite:data/Locks.db?lease=1s\n", "data/Locks.db"),
+        ("sqlite:///var/My Files/a@b,c#d%3F.db", "/var/My Files/a@b,c#d?.db"),
+        ("sqlite::memory:", ":memory:"),
+    ] {
+        assert_eq!(parse(url).path(), path);
+        assert_eq!(parse(url).to_string(), format!("sqlite://{path}"));
+    }
+    assert_eq!(parse("postgres://%2FUsers%2FAnn/app").hosts()[0].name, "%2FUsers%2FAnn");
+}
