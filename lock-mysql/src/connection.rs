@@ -149,9 +149,18 @@ impl Connection {
         }
         Ok(replies)
     }
+}
 
-    /// Ends the session properly, so that the server does not log an aborted connection.
-    pub(crate) async fn close(self) {
+impl lock_sql::pool::Connection for Connection {
+    fn last_sent(&self) -> Moment {
+        self.last_sent
+    }
+
+    fn is_reusable(&self) -> bool {
+        self.is_reusable
+    }
+
+    async fn close(self) {
         let _closed_anyway = self.driver.close().await;
     }
 }

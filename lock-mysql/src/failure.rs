@@ -1,8 +1,7 @@
 //! Turns the errors of the driver and the server into [`StoreError`]s that name the fix.
 
-use std::io::ErrorKind;
-
 use lock_core::store::StoreError;
+use lock_sql::tls::Refusal;
 use sqlx::mysql::MySqlDatabaseError;
 
 use crate::sql::DDL;
@@ -94,9 +93,7 @@ impl From<Failure> for StoreError {
             (Some(1021 | 1114), _) => Self::Full(message),
             (Some(1290 | 1792 | 1836), _) => Self::Unavailable(READ_ONLY.into()),
             (Some(1036 | 1874), _) => Self::Unavailable(INNODB_READ_ONLY.into()),
-            (_, sqlx::Error::Tls(_) | sqlx::Error::Configuration(_)) => tls::refusal(&error),
-            // That is how rustls reports a certificate that either side refuses.
-            (_, sqlx::Error::Io(io)) if io.kind() == ErrorKind::InvalidData => tls::refusal(&error),
+            _ if let Some(refusal) = Refusal::of(&error) => tls::explain(refusal, &error),
             _ => Self::Unavailable(message),
         }
     }

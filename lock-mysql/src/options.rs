@@ -1,10 +1,6 @@
 //! The server's address and the login, from a URL or from an application's own sqlx options.
 
-use std::net::Ipv6Addr;
-
-use lock_core::store::StoreError;
 use lock_core::{Config, Error};
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
 use sqlx::{ConnectOptions, MySqlConnection};
 
@@ -103,14 +99,8 @@ pub(crate) fn to_config(driver: &MySqlConnectOptions, query: &str) -> Result<Con
     let Some(database) = driver.get_database().filter(|database| !database.is_empty()) else {
         return Err(Error::Config("the sqlx options name no database; call database()".into()));
     };
-    let database = utf8_percent_encode(database, NON_ALPHANUMERIC);
-    let address = match (driver.get_socket(), driver.get_host(), driver.get_port()) {
-        (Some(_), ..) => String::new(),
-        (None, host, port) if host.parse::<Ipv6Addr>().is_ok() => format!("[{host}]:{port}"),
-        (None, host, port) => format!("{host}:{port}"),
-    };
-    let query = query.trim_start_matches('?').replace('#', "%23");
-    let config: Config = format!("mysql://{address}/{database}?{query}").parse()?;
+    let server = driver.get_socket().is_none().then(|| (driver.get_host(), driver.get_port()));
+    let config = lock_sql::config_for("mysql", server, database, query)?;
     config.backend_options(&[])?;
     Ok(config)
 }
@@ -120,7 +110,9 @@ pub(crate) async fn connect(
     driver: &MySqlConnectOptions,
     config: &Config,
 ) -> Result<MySqlConnection, Failure> {
-    tls::choose_provider(driver.get_ssl_mode());
+    if matches!(driver.get_ssl_mode(), MySqlSslMode::VerifyCa) {
+        lock_sql::tls::install_provider();
+    }
     // Setting the mode drops the driver's cached certificates.
     let driver = driver.clone().ssl_mode(driver.get_ssl_mode());
     let mut driver = driver.found_rows(true).disable_statement_logging();
@@ -131,9 +123,7 @@ pub(crate) async fn connect(
     for (key, path) in
         given.iter().filter(|(key, _)| key.starts_with("ssl") && !key.ends_with("mode"))
     {
-        if let Err(error) = tokio::fs::File::open(path).await {
-            return Err(StoreError::Unfit(format!("cannot read {key} {path:?}: {error}")).into());
-        }
+        lock_sql::tls::check_file(key, path).await?;
     }
     Ok(driver.connect().await?)
 }

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use lock_core::store::ClaimId;
 use lock_core::{Mode, Token};
+use lock_sql::encoding::mode;
+pub(crate) use lock_sql::encoding::slots;
 use sqlx::Row as _;
 use sqlx::mysql::MySqlRow;
 
@@ -54,21 +56,4 @@ pub(crate) fn name(row: &MySqlRow) -> &[u8] {
 /// A number of microseconds from the server. A negative one becomes zero.
 pub(crate) fn span(micros: i64) -> Duration {
     Duration::from_micros(micros.try_into().unwrap_or(0))
-}
-
-/// A mode as the column `slots` stores it.
-pub(crate) fn slots(mode: Mode) -> i64 {
-    match mode {
-        Mode::Exclusive => 0,
-        Mode::Shared => -1,
-        Mode::Slots(slots) => slots.into(),
-    }
-}
-
-fn mode(slots: i64) -> Mode {
-    match u32::try_from(slots) {
-        Ok(0) => Mode::Exclusive,
-        Ok(slots) => Mode::Slots(slots),
-        Err(_) => Mode::Shared,
-    }
 }

@@ -3,10 +3,11 @@
 //! A request has several statements, so it cannot have bound parameters. Text goes in as
 //! hexadecimal digits, which mean the same under every character set and `sql_mode`.
 
-use std::fmt::{self, Display, Write};
+use std::fmt;
 use std::time::Duration;
 
 use lock_core::store::ClaimId;
+pub(crate) use lock_sql::encoding::{Hex, list};
 
 /// The statements that create the four tables, for a program whose database user may not do so.
 ///
@@ -34,31 +35,9 @@ pub(crate) const BY_NAME: &str = "fencelock_claims FORCE INDEX (queue)";
 /// Longer spans are cut to this, so that a `DATETIME` holds their end.
 const FOREVER: Duration = Duration::from_secs(1000 * 365 * 24 * 3600);
 
-/// The hexadecimal digits of some text.
-pub(crate) struct Hex<T>(pub T);
-
-impl<T: AsRef<[u8]>> Display for Hex<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let digits = self.0.as_ref().iter().flat_map(|byte| [byte >> 4, byte & 15]);
-        f.write_str(
-            &digits.filter_map(|digit| char::from_digit(digit.into(), 16)).collect::<String>(),
-        )
-    }
-}
-
 /// A binary string literal.
 pub(crate) fn text(text: impl AsRef<[u8]>) -> String {
     format!("x'{}'", Hex(text))
-}
-
-/// The items with commas between them.
-pub(crate) fn list(items: impl IntoIterator<Item = impl Display>) -> String {
-    let mut list = String::new();
-    for item in items {
-        let comma = if list.is_empty() { "" } else { "," };
-        let _infallible = write!(list, "{comma}{item}");
-    }
-    list
 }
 
 /// The condition that a row of `fencelock_claims` is one of these claims.

@@ -5,18 +5,9 @@
 use std::collections::BTreeSet;
 
 use lock_core::Config;
+pub(crate) use lock_sql::stripes::{STRIPES, of};
 
 use crate::sql::{NOW_MICROS, list};
-
-/// Enough that single claims seldom wait for each other, and few enough for a batch to lock all.
-pub(crate) const STRIPES: u32 = 32;
-
-/// FNV-1a. It is part of the stored format: all clients must pick the same stripe.
-pub(crate) fn of(prefix: &str, name: &str) -> u32 {
-    let step = |hash: u32, byte: u8| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
-    let hash = prefix.bytes().chain(name.bytes()).fold(0x811c_9dc5, step);
-    (hash ^ (hash >> 16)) % STRIPES
-}
 
 /// The statements that lock `stripes` and draw `count` tokens, higher than any stripe's last one.
 ///
