@@ -21,6 +21,7 @@ images() {
     redis) scripts/images redis6 redis7 redis8 valkey kvrocks ;;
     zookeeper) scripts/images zookeeper curator ;;
     mysql) scripts/images mysql mariadb ;;
+    postgres) scripts/images postgres15 postgres18 pgbouncer ;;
     esac
 }
 

@@ -35,9 +35,10 @@ pub fn connect_lazy(config: impl IntoConfig) -> Result<Locks, Error> {
         Some("redis" | "rediss" | "valkey" | "valkeys" | "unix") => "redis",
         Some("zookeeper" | "zk") => "zookeeper",
         Some("mysql" | "mariadb") => "mysql",
+        Some("postgres" | "postgresql") => "postgres",
         _ => {
             return Err(Error::Config(format!(
-                "unknown scheme {scheme}://; use redis://, zookeeper://, mysql:// or memory://"
+                "unknown scheme {scheme}://; use redis://, zookeeper://, mysql://, postgres:// or memory://"
             )));
         }
     };
@@ -48,6 +49,8 @@ pub fn connect_lazy(config: impl IntoConfig) -> Result<Locks, Error> {
         "zookeeper" => Ok(Locks::new(lock_zookeeper::ZooKeeperStore::new(config)?)),
         #[cfg(feature = "mysql")]
         "mysql" => Ok(Locks::new(lock_mysql::MySqlStore::new(config)?)),
+        #[cfg(feature = "postgres")]
+        "postgres" => Ok(Locks::new(lock_postgres::PostgresStore::new(config)?)),
         off => Err(Error::Config(format!(
             "{scheme}:// needs the feature {off:?}; in Cargo.toml, write fencelock = {{ features = [{off:?}], .. }}"
         ))),

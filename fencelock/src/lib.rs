@@ -16,7 +16,7 @@
 //!
 //! | feature | adds |
 //! |---|---|
-//! | `redis`, `zookeeper`, `mysql` | that backend, as the module of the same name, and only its driver |
+//! | `redis`, `zookeeper`, `mysql`, `postgres` | that backend, as the module of the same name, and only its driver |
 //! | `blocking` | the module `blocking`, for programs with no async runtime |
 //! | `metrics` | wait and hold times, counts and losses, through the `metrics` crate |
 
@@ -28,6 +28,8 @@ pub use connect::{connect, connect_lazy};
 pub use lock_core::*;
 #[cfg(feature = "mysql")]
 pub use lock_mysql as mysql;
+#[cfg(feature = "postgres")]
+pub use lock_postgres as postgres;
 #[cfg(feature = "redis")]
 pub use lock_redis as redis;
 #[cfg(feature = "zookeeper")]

@@ -3,6 +3,7 @@
 mod certs;
 mod container;
 pub mod mysql;
+pub mod postgres;
 mod proxy;
 pub mod redis;
 mod run;

@@ -1,0 +1,41 @@
+
+-- Locks these stripes, which are in ascending order, until the transaction ends. Gives the time.
+CREATE OR REPLACE FUNCTION fencelock_lock(stripes int[]) RETURNS bigint LANGUAGE plpgsql SET lock_timeout = '2s' AS $$
+BEGIN
+  PERFORM pg_advisory_xact_lock(1718382443, stripe) FROM unnest(stripes) stripe;
+  RETURN fencelock_now();
+END $$;
+
+-- Notes any loss of data, keeps the tokens up with the clock, and reads the prefix's epoch record.
+-- Before that it replaces the record with `wanted`, if that is given and the record is `expected`.
+CREATE OR REPLACE FUNCTION fencelock_epoch(the_prefix text, expected text, wanted text)
+RETURNS TABLE (id text, lost_at bigint, stored text, last_token bigint, now bigint) LANGUAGE plpgsql AS $$
+BEGIN
+  IF current_setting('transaction_read_only')::boolean THEN RAISE read_only_sql_transaction; END IF;
+  IF wanted IS NOT NULL OR NOT EXISTS (SELECT FROM fencelock_marker WHERE server = fencelock_server())
+     OR (SELECT last_value FROM fencelock_tokens) < fencelock_now() - 1000000 THEN
+    PERFORM fencelock_lock(ARRAY(SELECT generate_series(0, 31)));
+    PERFORM setval('fencelock_tokens', greatest(last_value, fencelock_now())) FROM fencelock_tokens;
+    IF NOT EXISTS (SELECT FROM fencelock_marker WHERE server = fencelock_server()) THEN
+      DELETE FROM fencelock_marker;
+      INSERT INTO fencelock_marker VALUES (fencelock_server(), fencelock_now());
+    END IF;
+    IF wanted IS NOT NULL AND expected IS NOT DISTINCT FROM (SELECT max(record) FROM fencelock_epochs WHERE prefix = the_prefix) THEN
+      DELETE FROM fencelock_epochs WHERE prefix = the_prefix;
+      INSERT INTO fencelock_epochs VALUES (the_prefix, wanted);
+    END IF;
+  END IF;
+  RETURN QUERY SELECT server || '-' || since, since, (SELECT max(record) FROM fencelock_epochs WHERE prefix = the_prefix),
+    (SELECT last_value FROM fencelock_tokens), fencelock_now()
+  FROM fencelock_marker WHERE server = fencelock_server() ORDER BY since DESC LIMIT 1;
+END $$;
+
+-- Undoes the transaction if the store is not as fencelock_epoch last showed it to the client,
+-- or if the client may have stopped waiting for the reply.
+CREATE OR REPLACE PROCEDURE fencelock_verify(the_prefix text, stored text, lost_at bigint, last_token bigint, deadline bigint)
+LANGUAGE plpgsql AS $$
+BEGIN
+  PERFORM FROM fencelock_epochs, fencelock_marker, fencelock_tokens WHERE prefix = the_prefix AND record = stored
+    AND server = fencelock_server() AND since = lost_at AND last_value >= last_token AND fencelock_now() < deadline;
+  IF NOT FOUND THEN RAISE 'fencelock will repeat a request that was late or out of date' USING ERRCODE = 'FL001'; END IF;
+END $$;
