@@ -36,9 +36,10 @@ pub fn connect_lazy(config: impl IntoConfig) -> Result<Locks, Error> {
         Some("zookeeper" | "zk") => "zookeeper",
         Some("mysql" | "mariadb") => "mysql",
         Some("postgres" | "postgresql") => "postgres",
+        Some("sqlite") => "sqlite",
         _ => {
             return Err(Error::Config(format!(
-                "unknown scheme {scheme}://; use redis://, zookeeper://, mysql://, postgres:// or memory://"
+                "unknown scheme {scheme}://; use redis://, zookeeper://, mysql://, postgres://, sqlite:// or memory://"
             )));
         }
     };
@@ -51,6 +52,10 @@ pub fn connect_lazy(config: impl IntoConfig) -> Result<Locks, Error> {
         "mysql" => Ok(Locks::new(lock_mysql::MySqlStore::new(config)?)),
         #[cfg(feature = "postgres")]
         "postgres" => Ok(Locks::new(lock_postgres::PostgresStore::new(config)?)),
+        #[cfg(all(feature = "sqlite", unix))]
+        "sqlite" => Ok(Locks::new(lock_sqlite::SqliteStore::new(config)?)),
+        #[cfg(not(unix))]
+        "sqlite" => Err(Error::Config("sqlite:// needs a Unix system".into())),
         off => Err(Error::Config(format!(
             "{scheme}:// needs the feature {off:?}; in Cargo.toml, write fencelock = {{ features = [{off:?}], .. }}"
         ))),

@@ -16,7 +16,7 @@
 //!
 //! | feature | adds |
 //! |---|---|
-//! | `redis`, `zookeeper`, `mysql`, `postgres` | that backend, as the module of the same name, and only its driver |
+//! | `redis`, `zookeeper`, `mysql`, `postgres`, `sqlite` | that backend, as the module of the same name, and only its driver |
 //! | `blocking` | the module `blocking`, for programs with no async runtime |
 //! | `metrics` | wait and hold times, counts and losses, through the `metrics` crate |
 
@@ -32,5 +32,7 @@ pub use lock_mysql as mysql;
 pub use lock_postgres as postgres;
 #[cfg(feature = "redis")]
 pub use lock_redis as redis;
+#[cfg(feature = "sqlite")]
+pub use lock_sqlite as sqlite;
 #[cfg(feature = "zookeeper")]
 pub use lock_zookeeper as zookeeper;

@@ -8,6 +8,7 @@ mod proxy;
 pub mod redis;
 mod run;
 mod shared;
+pub mod sqlite;
 pub mod zookeeper;
 
 use std::time::Duration;

@@ -1,0 +1,139 @@
+//! An open connection, and the proof that its files are still the ones at the path.
+//!
+//! A connection goes on working after its files are deleted, while a new client would create others
+//! and grant the same locks again. Two rules prevent that:
+//!
+//! 1. An answer counts only if the files are still in place afterwards.
+//! 2. Nobody opens the database while a client of other files is [present](Presence). That client
+//!    stays until the last lease that it got from them has run out.
+
+use std::path::PathBuf;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use lock_core::Finding;
+use lock_core::store::StoreError;
+use sqlx::sqlite::{SqliteConnectOptions, SqliteSynchronous};
+use sqlx::{ConnectOptions, Connection, SqliteConnection};
+use tokio::time::{Instant, sleep};
+
+use super::files::{Files, Identity};
+use super::host::Presence;
+use super::schema;
+use crate::failure::{Failure, Result};
+
+/// SQLite starts its log again after 4 MB, but only at a moment when no other process is writing.
+const LARGEST_LOG: u64 = 8 << 20;
+
+pub(super) struct Session {
+    /// It is `None` if the system has no such locks. It is dropped before the connection, because
+    /// the last connection to close deletes the log, which would look like a replacement.
+    presence: Option<Presence>,
+    pub connection: SqliteConnection,
+    pub files: Files,
+    identity: Identity,
+    /// When the files were last seen in place.
+    verified: Instant,
+}
+
+impl Session {
+    /// Fails with [`Failure::Busy`] if it is worth trying again at once.
+    pub(super) async fn open(path: PathBuf, may_create: bool) -> Result<Self> {
+        check_not_forked()?;
+        let files = tokio::task::spawn_blocking(move || Files::find(path, may_create)).await;
+        let files =
+            files.map_err(|error| Failure::Other(StoreError::Unavailable(error.to_string())))??;
+        let presence = Presence::open(&files.directory, &files.target).ok();
+        let before = files.identity();
+        check_no_other_files(presence.as_ref(), &files, before)?;
+
+        let options = SqliteConnectOptions::new()
+            .filename(&files.target)
+            .create_if_missing(may_create)
+            // A power cut can then lose the last commits, but cannot damage the file.
+            .synchronous(SqliteSynchronous::Normal)
+            .busy_timeout(Duration::from_millis(200))
+            .disable_statement_logging();
+        let mut connection = options.connect().await?;
+        schema::prepare(&mut connection).await?;
+        // SQLite waits ever longer between its attempts, which starves whoever has waited longest.
+        // This leaves it the first three pauses, of 1, 2 and 5 ms, and `Database` starts it again.
+        sqlx::raw_sql("PRAGMA busy_timeout = 8").execute(&mut connection).await?;
+
+        // Unless the database was in place all along, it may not be the one that was opened.
+        let identity = files.identity();
+        if identity.database != before.database || identity.wal.is_none() {
+            let _ = connection.close().await;
+            return Err(Failure::Busy);
+        }
+        let presence = presence.filter(|presence| presence.announce(&identity.bytes()).is_ok());
+        check_no_other_files(presence.as_ref(), &files, identity)?;
+        Ok(Self { presence, connection, files, identity, verified: Instant::now() })
+    }
+
+    /// Whether the files are still in place.
+    pub(super) fn verify(&mut self) -> bool {
+        let is_in_place = self.files.identity() == self.identity;
+        if is_in_place {
+            self.verified = Instant::now();
+        }
+        is_in_place
+    }
+
+    /// Empties the log if it has grown too long. If others are in the way, a later commit does.
+    pub(super) async fn limit_log(&mut self) {
+        if self.files.wal.metadata().is_ok_and(|log| log.len() > LARGEST_LOG) {
+            let checkpoint = sqlx::raw_sql("PRAGMA wal_checkpoint(TRUNCATE)");
+            let _ = checkpoint.execute(&mut self.connection).await;
+        }
+    }
+
+    /// Ends a session whose files are no longer in place, once its leases have run out.
+    pub(super) fn retire(mut self, lease: Duration) {
+        self.files.remove_orphaned_log(self.identity);
+        tokio::spawn(async move {
+            sleep(lease.saturating_sub(self.verified.elapsed())).await;
+            // If only the log was deleted, this saves its content.
+            let _ =
+                sqlx::raw_sql("PRAGMA wal_checkpoint(FULL)").execute(&mut self.connection).await;
+            let _ = self.connection.close().await;
+            drop(self.presence);
+        });
+    }
+
+    pub(super) async fn close(self) {
+        drop(self.presence);
+        let _ = self.connection.close().await;
+    }
+
+    pub(super) fn finding(&self) -> Finding {
+        let (deletion, fix) = match self.presence {
+            Some(_) => ("if it is deleted while in use, new clients wait for the old leases", None),
+            None => (
+                "on this system a new client cannot tell that it was deleted while in use",
+                Some("stop all clients before you delete or replace the file".into()),
+            ),
+        };
+        Finding { topic: "file", found: format!("{:?}; {deletion}", self.files.target), fix }
+    }
+}
+
+fn check_no_other_files(presence: Option<&Presence>, files: &Files, seen: Identity) -> Result<()> {
+    match presence.map(|presence| presence.sees_other_than(&seen.bytes())) {
+        // The first client creates the log and the last one deletes it, so `seen` can be out of date.
+        Some(Ok(true)) if files.identity() != seen => Err(Failure::Busy),
+        Some(Ok(true)) => Err(Failure::Replaced),
+        _ => Ok(()),
+    }
+}
+
+/// A forked child inherits SQLite's record of the file locks that it holds, but not the locks.
+fn check_not_forked() -> Result<()> {
+    static FIRST_USER: OnceLock<u32> = OnceLock::new();
+    if *FIRST_USER.get_or_init(std::process::id) == std::process::id() {
+        return Ok(());
+    }
+    Err(Failure::unfit(
+        "SQLite cannot work after a fork of a process that has used it; fork before the first connection, or exec",
+    ))
+}

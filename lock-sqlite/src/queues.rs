@@ -1,0 +1,204 @@
+//! Reads queues from the file, changes them with [`ClaimQueue`], and writes the changes back.
+
+use std::collections::{BTreeSet, HashMap};
+
+use lock_core::store::{Claim, ClaimQueue, Context, Moment, Op, State, StoredClaim};
+use lock_core::{Config, Mode, Queue, Token};
+use serde::Serialize;
+use sqlx::SqliteConnection;
+
+use crate::clock::{micros, uptime, wall_micros};
+use crate::failure::{Failure, Result};
+use crate::row::Row;
+
+/// How many claims are read from the front of a queue at first. So a long queue costs no more than
+/// a short one.
+const FRONT: usize = 16;
+
+/// The names and the claims that a call is about.
+pub(crate) struct Wanted<'a> {
+    names: BTreeSet<&'a str>,
+    ids: Vec<String>,
+    /// A claim with slots must agree with the others of its name, even with those far back.
+    names_with_slots: BTreeSet<&'a str>,
+}
+
+impl<'a> Wanted<'a> {
+    pub(crate) fn names(names: impl IntoIterator<Item = &'a str>) -> Self {
+        Self { names: names.into_iter().collect(), ids: vec![], names_with_slots: BTreeSet::new() }
+    }
+
+    pub(crate) fn claims(claims: impl IntoIterator<Item = &'a Claim>) -> Self {
+        let mut wanted = Self::names([]);
+        for claim in claims {
+            wanted.names.insert(&claim.name);
+            wanted.ids.push(claim.id.to_string());
+            if let Mode::Slots(_) = claim.mode {
+                wanted.names_with_slots.insert(&claim.name);
+            }
+        }
+        wanted
+    }
+}
+
+/// A copy in memory of some queues, or of their fronts and the wanted claims.
+pub(crate) struct Queues<'a> {
+    context: Context<'a>,
+    queues: HashMap<String, ClaimQueue>,
+    /// The claims as the file has them.
+    stored: HashMap<Token, StoredClaim>,
+    /// The last claim of each front that may have unread claims behind it.
+    front_ends: Vec<(String, Token)>,
+    last_token: i64,
+}
+
+impl<'a> Queues<'a> {
+    /// Runs `change` on as much of the wanted queues as it needs.
+    ///
+    /// If the last claim of a front still waits afterwards, no claim behind it can have been
+    /// granted, so the unread ones make no difference. Otherwise this reads more and starts again.
+    pub(crate) async fn change<T>(
+        file: &mut SqliteConnection,
+        config: &'a Config,
+        wanted: &Wanted<'_>,
+        change: impl Fn(&mut Self) -> Result<T>,
+    ) -> Result<(Self, T)> {
+        let mut front = FRONT;
+        loop {
+            let mut queues = Self::load(file, config, wanted, front).await?;
+            let outcome = change(&mut queues)?;
+            if queues.front_ends.iter().all(|(name, token)| queues.is_waiting(name, *token)) {
+                return Ok((queues, outcome));
+            }
+            front = front.saturating_mul(16);
+        }
+    }
+
+    /// Reads the whole of the wanted queues.
+    pub(crate) async fn read(
+        file: &mut SqliteConnection,
+        config: &'a Config,
+        wanted: &Wanted<'_>,
+    ) -> Result<Self> {
+        Self::load(file, config, wanted, usize::MAX).await
+    }
+
+    async fn load(
+        file: &mut SqliteConnection,
+        config: &'a Config,
+        wanted: &Wanted<'_>,
+        front: usize,
+    ) -> Result<Self> {
+        // The client's clock is read first, so that a lease never seems longer than it is.
+        let sent = Moment::now();
+        let context = Context { config, client: 0, now: uptime(), sent };
+        let (last_token, rows): (i64, String) = sqlx::query_as(include_str!("load.sql"))
+            .bind(config.prefix())
+            .bind(json(&wanted.names)?)
+            .bind(i64::try_from(front).unwrap_or(i64::MAX))
+            .bind(json(&wanted.ids)?)
+            .bind(json(&wanted.names_with_slots)?)
+            .bind(micros(context.now))
+            .fetch_one(file)
+            .await?;
+        let mut rows: Vec<Row> = serde_json::from_str(&rows).map_err(Failure::damaged)?;
+        rows.sort_unstable_by_key(|row| row.token);
+
+        let (mut stored, mut front_ends) = (HashMap::new(), Vec::new());
+        let mut by_name: HashMap<String, Vec<StoredClaim>> = HashMap::new();
+        for row in rows {
+            let (claim, claims) = (row.claim()?, by_name.entry(row.name.clone()).or_default());
+            claims.push(claim.clone());
+            stored.insert(row.token, claim);
+            if claims.len() == front {
+                front_ends.push((row.name, row.token));
+            }
+        }
+        let queues = by_name.into_iter().map(|(name, claims)| (name, claims.into_iter().collect()));
+        Ok(Self { context, queues: queues.collect(), stored, front_ends, last_token })
+    }
+
+    pub(crate) fn apply(&mut self, op: &Op) -> Result<State> {
+        // The wall clock keeps tokens rising if the counter is lost, with the file or in a power cut.
+        self.last_token = self.last_token.saturating_add(1).max(wall_micros());
+        let token = Token::try_from(self.last_token).map_err(Failure::damaged)?;
+        let context = self.context;
+        let state = self.queue(&op.claim().name).apply(op, token, context);
+        Ok(self.polling(op.claim(), state))
+    }
+
+    pub(crate) fn renew(&mut self, claim: &Claim) -> State {
+        let context = self.context;
+        let state = self.queue(&claim.name).renew(claim.id, context);
+        self.polling(claim, state)
+    }
+
+    pub(crate) fn revoke(&mut self, name: &str, token: Token) -> bool {
+        let now = self.context.now;
+        self.queue(name).revoke(token, now)
+    }
+
+    pub(crate) fn inspect(&mut self, name: &str) -> Queue {
+        let now = self.context.now;
+        self.queue(name).inspect(name, now)
+    }
+
+    /// Whether the copy differs from the file.
+    pub(crate) fn has_changed(&self) -> bool {
+        let (deleted, written) = self.changes();
+        !(deleted.is_empty() && written.is_empty())
+    }
+
+    /// Writes the changes. It must be in the same transaction as the reading.
+    pub(crate) async fn save(self, file: &mut SqliteConnection) -> Result<()> {
+        let (deleted, written) = self.changes();
+        if deleted.is_empty() && written.is_empty() {
+            return Ok(());
+        }
+        sqlx::query(include_str!("save.sql"))
+            .bind(self.context.config.prefix())
+            .bind(json(&deleted)?)
+            .bind(json(&written)?)
+            .bind(self.last_token)
+            .bind(micros(self.context.now))
+            .execute(file)
+            .await?;
+        Ok(())
+    }
+
+    /// The tokens of the claims that are gone, and the rows of those that are new or different.
+    fn changes(&self) -> (BTreeSet<Token>, Vec<Row>) {
+        let mut deleted: BTreeSet<Token> = self.stored.keys().copied().collect();
+        let mut written = Vec::new();
+        for (name, queue) in &self.queues {
+            for claim in queue.claims() {
+                deleted.remove(&claim.token);
+                if self.stored.get(&claim.token) != Some(claim) {
+                    written.push(Row::new(name, claim));
+                }
+            }
+        }
+        (deleted, written)
+    }
+
+    /// A file cannot notify a waiter, so the waiter is told to poll.
+    fn polling(&mut self, claim: &Claim, state: State) -> State {
+        let State::Waiting { until, .. } = state else { return state };
+        let waiters = self.queue(&claim.name).claims().filter(|other| other.granted_at.is_none());
+        let ahead = waiters.take(FRONT).take_while(|other| other.id != claim.id).count();
+        State::Polling { until, ahead: 1 + ahead as u32 }
+    }
+
+    fn is_waiting(&self, name: &str, token: Token) -> bool {
+        let mut claims = self.queues.get(name).into_iter().flat_map(ClaimQueue::claims);
+        claims.any(|claim| claim.token == token && claim.granted_at.is_none())
+    }
+
+    fn queue(&mut self, name: &str) -> &mut ClaimQueue {
+        self.queues.entry(name.to_owned()).or_default()
+    }
+}
+
+fn json(value: &impl Serialize) -> Result<String> {
+    serde_json::to_string(value).map_err(Failure::damaged)
+}
