@@ -55,6 +55,15 @@ fn every_scheme_reaches_its_backend_or_names_its_feature() {
 }
 
 #[test]
+fn sqlite_reaches_its_backend_or_names_its_feature() {
+    match connect_lazy("sqlite://locks.db") {
+        Ok(locks) => assert_eq!(locks.config().path(), "locks.db"),
+        Err(error) => assert!(error.to_string().contains("feature \"sqlite\""), "{error}"),
+    }
+    assert_eq!(connect_lazy("sqlite:locks.db").is_ok(), cfg!(feature = "sqlite"));
+}
+
+#[test]
 fn unknown_scheme_or_option_is_named() {
     assert!(
         connect_lazy("etcd://127.0.0.1:1")

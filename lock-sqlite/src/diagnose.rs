@@ -13,12 +13,20 @@ const OLDEST_SAFE_VERSION: &[u32] = &[3, 51, 3];
 
 pub(crate) async fn findings(database: &Database) -> Result<Vec<Finding>> {
     // Taking the write lock shows that no other process keeps it.
-    let select = database.write(PATIENCE, async |file| {
-        Ok(sqlx::query_as("SELECT sqlite_version(), last_token FROM state").fetch_one(file).await?)
-    });
+    const SELECT: &str = "BEGIN IMMEDIATE; COMMIT; SELECT sqlite_version(), last_token FROM state";
+    let select =
+        database.write(PATIENCE, async |file| Ok(sqlx::query_as(SELECT).fetch_one(file).await?));
     let (version, last_token): (String, i64) = select.await?;
     let lead = duration(last_token.saturating_sub(wall_micros()));
-    Ok(vec![version_finding(&version), database.file_finding().await?, clock_finding(lead)])
+    let fine = |topic, found: &str| Finding { topic, found: found.into(), fix: None };
+    Ok(vec![
+        version_finding(&version),
+        database.file_finding().await?,
+        // The file would not have opened otherwise.
+        fine("rights", "this user can read and write the file and its directory"),
+        fine("replication", "none; only the processes of this host share these locks"),
+        clock_finding(lead),
+    ])
 }
 
 fn version_finding(version: &str) -> Finding {

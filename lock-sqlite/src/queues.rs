@@ -1,19 +1,30 @@
 //! Reads queues from the file, changes them with [`ClaimQueue`], and writes the changes back.
 
 use std::collections::{BTreeSet, HashMap};
+use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use lock_core::store::{Claim, ClaimQueue, Context, Moment, Op, State, StoredClaim};
 use lock_core::{Config, Mode, Queue, Token};
 use serde::Serialize;
 use sqlx::SqliteConnection;
 
-use crate::clock::{micros, uptime, wall_micros};
+use crate::clock::{duration, micros, uptime, wall_micros};
 use crate::failure::{Failure, Result};
 use crate::row::Row;
 
 /// How many claims are read from the front of a queue at first. So a long queue costs no more than
 /// a short one.
 const FRONT: usize = 16;
+
+/// The times between the checks of a waiter that is far back. Ordinary polling covers shorter ones.
+const FAR_BACK_GAPS: RangeInclusive<Duration> =
+    Duration::from_millis(24)..=Duration::from_millis(200);
+
+// A transaction is two requests to the driver, so that it has the write lock only briefly.
+const LOAD: &str = include_str!("load.sql");
+const BEGIN_AND_LOAD: &str = concat!("BEGIN IMMEDIATE;", include_str!("load.sql"));
+const SAVE_AND_COMMIT: &str = concat!(include_str!("save.sql"), "; COMMIT");
 
 /// The names and the claims that a call is about.
 pub(crate) struct Wanted<'a> {
@@ -53,25 +64,40 @@ pub(crate) struct Queues<'a> {
 }
 
 impl<'a> Queues<'a> {
-    /// Runs `change` on as much of the wanted queues as it needs.
-    ///
-    /// If the last claim of a front still waits afterwards, no claim behind it can have been
-    /// granted, so the unread ones make no difference. Otherwise this reads more and starts again.
+    /// Runs `change` on the wanted queues in one transaction, and writes what it has changed.
     pub(crate) async fn change<T>(
         file: &mut SqliteConnection,
         config: &'a Config,
         wanted: &Wanted<'_>,
         change: impl Fn(&mut Self) -> Result<T>,
-    ) -> Result<(Self, T)> {
-        let mut front = FRONT;
-        loop {
-            let mut queues = Self::load(file, config, wanted, front).await?;
-            let outcome = change(&mut queues)?;
-            if queues.front_ends.iter().all(|(name, token)| queues.is_waiting(name, *token)) {
-                return Ok((queues, outcome));
-            }
-            front = front.saturating_mul(16);
-        }
+    ) -> Result<T> {
+        let (queues, outcome) = Self::run(file, BEGIN_AND_LOAD, config, wanted, change).await?;
+        let (deleted, written) = queues.changes();
+        sqlx::query(if deleted.is_empty() && written.is_empty() {
+            "COMMIT"
+        } else {
+            SAVE_AND_COMMIT
+        })
+        .bind(config.prefix())
+        .bind(json(&deleted)?)
+        .bind(json(&written)?)
+        .bind(queues.last_token)
+        .bind(micros(queues.context.now))
+        .execute(file)
+        .await?;
+        Ok(outcome)
+    }
+
+    /// Runs `change` with no write lock, and gives its outcome only if there is nothing to write.
+    pub(crate) async fn poll<T>(
+        file: &mut SqliteConnection,
+        config: &'a Config,
+        wanted: &Wanted<'_>,
+        change: impl Fn(&mut Self) -> Result<T>,
+    ) -> Result<Option<T>> {
+        let (queues, outcome) = Self::run(file, LOAD, config, wanted, change).await?;
+        let (deleted, written) = queues.changes();
+        Ok((deleted.is_empty() && written.is_empty()).then_some(outcome))
     }
 
     /// Reads the whole of the wanted queues.
@@ -80,27 +106,52 @@ impl<'a> Queues<'a> {
         config: &'a Config,
         wanted: &Wanted<'_>,
     ) -> Result<Self> {
-        Self::load(file, config, wanted, usize::MAX).await
+        Self::load(file, LOAD, config, wanted, usize::MAX).await
+    }
+
+    /// Runs `change` on as much of the wanted queues as it needs.
+    ///
+    /// If the last claim of a front still waits afterwards, no claim behind it can have been
+    /// granted, so the unread ones make no difference. Otherwise this reads more and starts again.
+    async fn run<T>(
+        file: &mut SqliteConnection,
+        first_load: &'static str,
+        config: &'a Config,
+        wanted: &Wanted<'_>,
+        change: impl Fn(&mut Self) -> Result<T>,
+    ) -> Result<(Self, T)> {
+        let (mut sql, mut front) = (first_load, FRONT);
+        loop {
+            let mut queues = Self::load(file, sql, config, wanted, front).await?;
+            let outcome = change(&mut queues)?;
+            if queues.front_ends.iter().all(|(name, token)| queues.is_waiting(name, *token)) {
+                return Ok((queues, outcome));
+            }
+            (sql, front) = (LOAD, front.saturating_mul(16));
+        }
     }
 
     async fn load(
         file: &mut SqliteConnection,
+        sql: &'static str,
         config: &'a Config,
         wanted: &Wanted<'_>,
         front: usize,
     ) -> Result<Self> {
-        // The client's clock is read first, so that a lease never seems longer than it is.
-        let sent = Moment::now();
-        let context = Context { config, client: 0, now: uptime(), sent };
-        let (last_token, rows): (i64, String) = sqlx::query_as(include_str!("load.sql"))
+        let (last_token, rows): (i64, String) = sqlx::query_as(sql)
             .bind(config.prefix())
             .bind(json(&wanted.names)?)
             .bind(i64::try_from(front).unwrap_or(i64::MAX))
             .bind(json(&wanted.ids)?)
             .bind(json(&wanted.names_with_slots)?)
-            .bind(micros(context.now))
+            .bind(micros(uptime()))
             .fetch_one(file)
             .await?;
+        // The clocks are read under the write lock, so that changes are in the order of their times.
+        // The client's is first, so that a lease never seems longer than it is.
+        let sent = Moment::now();
+        let context = Context { config, client: 0, now: uptime(), sent };
+
         let mut rows: Vec<Row> = serde_json::from_str(&rows).map_err(Failure::damaged)?;
         rows.sort_unstable_by_key(|row| row.token);
 
@@ -143,29 +194,6 @@ impl<'a> Queues<'a> {
         self.queue(name).inspect(name, now)
     }
 
-    /// Whether the copy differs from the file.
-    pub(crate) fn has_changed(&self) -> bool {
-        let (deleted, written) = self.changes();
-        !(deleted.is_empty() && written.is_empty())
-    }
-
-    /// Writes the changes. It must be in the same transaction as the reading.
-    pub(crate) async fn save(self, file: &mut SqliteConnection) -> Result<()> {
-        let (deleted, written) = self.changes();
-        if deleted.is_empty() && written.is_empty() {
-            return Ok(());
-        }
-        sqlx::query(include_str!("save.sql"))
-            .bind(self.context.config.prefix())
-            .bind(json(&deleted)?)
-            .bind(json(&written)?)
-            .bind(self.last_token)
-            .bind(micros(self.context.now))
-            .execute(file)
-            .await?;
-        Ok(())
-    }
-
     /// The tokens of the claims that are gone, and the rows of those that are new or different.
     fn changes(&self) -> (BTreeSet<Token>, Vec<Row>) {
         let mut deleted: BTreeSet<Token> = self.stored.keys().copied().collect();
@@ -185,7 +213,15 @@ impl<'a> Queues<'a> {
     fn polling(&mut self, claim: &Claim, state: State) -> State {
         let State::Waiting { until, .. } = state else { return state };
         let waiters = self.queue(&claim.name).claims().filter(|other| other.granted_at.is_none());
-        let ahead = waiters.take(FRONT).take_while(|other| other.id != claim.id).count();
+        let Some((ahead, own)) = waiters.enumerate().find(|(_, other)| other.id == claim.id) else {
+            return state;
+        };
+        // Hundreds of processes that poll would use up the cores. So one that is far back adds an
+        // eighth to the time that it has waited, which its token tells.
+        let gap = duration(wall_micros().saturating_sub(own.token.into())) / 8;
+        if ahead >= FRONT / 2 && gap > *FAR_BACK_GAPS.start() {
+            return State::Waiting { until, recheck: Some(gap.min(*FAR_BACK_GAPS.end())) };
+        }
         State::Polling { until, ahead: 1 + ahead as u32 }
     }
 

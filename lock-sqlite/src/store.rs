@@ -46,12 +46,8 @@ impl SqliteStore {
         wanted: &Wanted<'_>,
         change: impl Fn(&mut Queues<'_>) -> Result<T>,
     ) -> Result<T> {
-        let transaction = self.database.write(patience, async |file| {
-            let (queues, outcome) = Queues::change(file, &self.config, wanted, change).await?;
-            queues.save(file).await?;
-            Ok(outcome)
-        });
-        transaction.await
+        let work = async |file: &mut _| Queues::change(file, &self.config, wanted, &change).await;
+        self.database.write(patience, work).await
     }
 
     async fn run_batch(&self, ops: &[Op]) -> Result<Vec<State>> {
@@ -59,10 +55,8 @@ impl SqliteStore {
         let apply = |queues: &mut Queues<'_>| ops.iter().map(|op| queues.apply(op)).collect();
         // A poll seldom changes anything, and then it does not need the write lock.
         if ops.iter().all(|op| matches!(op, Op::Check(_))) {
-            let poll =
-                async |file: &mut _| Queues::change(file, &self.config, &wanted, apply).await;
-            let (queues, states) = self.database.read(poll).await?;
-            if !queues.has_changed() {
+            let poll = async |file: &mut _| Queues::poll(file, &self.config, &wanted, apply).await;
+            if let Some(states) = self.database.read(poll).await? {
                 return Ok(states);
             }
         }
@@ -104,7 +98,7 @@ impl DistributedLock for SqliteStore {
         let renew = |queues: &mut Queues<'_>| -> Result<Vec<_>> {
             Ok(claims.iter().map(|claim| Ok(queues.renew(claim))).collect())
         };
-        let patience = self.config.request_timeout() * 3 / 4;
+        let patience = self.config.request_timeout() / 2;
         match self.change(patience, &Wanted::claims(claims), renew).await {
             Ok(answers) => answers,
             Err(Failure::Replaced) => vec![Ok(State::Gone); claims.len()],
@@ -181,10 +175,11 @@ impl DistributedLock for SqliteStore {
         });
         let mut recorded: Option<i64> = select.await?;
         if recorded.is_none() && proposed != 0 {
-            let record = sqlx::query_scalar(RECORD).bind(prefix).bind(proposed.cast_signed());
-            let record =
-                async |file: &mut sqlx::SqliteConnection| Ok(record.fetch_optional(file).await?);
-            recorded = self.database.write(PATIENCE, record).await?;
+            let record = self.database.write(PATIENCE, async |file| {
+                let record = sqlx::query_scalar(RECORD).bind(prefix).bind(proposed.cast_signed());
+                Ok(record.fetch_optional(file).await?)
+            });
+            recorded = record.await?;
             self.database.sync().await?;
         }
         let offset = recorded.unwrap_or(0).cast_unsigned();

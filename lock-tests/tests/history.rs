@@ -134,6 +134,13 @@ mod redis {
     }
 }
 
+mod sqlite {
+    #[tokio::test]
+    async fn file_keeps_its_promises() {
+        super::keeps_its_promises(lock_tests::servers::sqlite::single().await).await;
+    }
+}
+
 mod zookeeper {
     #[tokio::test]
     async fn replicated_store_keeps_its_promises() {

@@ -77,6 +77,16 @@ on!(redis, default_redis);
 on!(mysql, default_mysql);
 on!(zookeeper, default_zookeeper);
 
+mod sqlite {
+    #[tokio::test]
+    async fn load_of_commands_all_run_one_at_a_time() {
+        let _turn = lock_tests::suite::turn("load_").await;
+        let file = lock_tests::servers::sqlite::single().await;
+        let stage = super::Stage { url: file.url_with(""), locks: file.client("").await };
+        super::load_of_commands_all_run_one_at_a_time(&stage).await;
+    }
+}
+
 /// Runs the command over a link with so many milliseconds of delay in each direction.
 async fn run_with_delay(stage: &Stage, delay: u64, args: &[&str]) -> Ended {
     let port = stage.locks.config().hosts()[0].port.unwrap();

@@ -4,6 +4,7 @@
 
 mod command;
 mod crowd;
+mod file;
 mod flock;
 mod inspect;
 mod loss;
@@ -31,7 +32,6 @@ macro_rules! on {
                 inspect::status_and_list_show_holders_and_waiters,
                 inspect::check_finds_the_store_fit,
                 loss::break_stops_all_work_before_the_next_grant,
-                loss::partition_stops_all_work_before_the_next_grant,
                 loss::sigkill_leaves_no_work_by_the_next_grant,
             );
         }
@@ -48,8 +48,9 @@ macro_rules! on {
     };
 }
 
-on!(mysql:);
-on!(zookeeper:);
+on!(mysql: loss::partition_stops_all_work_before_the_next_grant,);
+on!(zookeeper: loss::partition_stops_all_work_before_the_next_grant,);
+on!(sqlite:);
 
 // What does not depend on the store runs on one.
 on!(redis:
@@ -64,6 +65,7 @@ on!(redis:
     flock::options_and_statuses_are_those_of_flock,
     inspect::names_and_labels_cannot_command_the_terminal,
     inspect::break_hits_only_the_token_given,
+    loss::partition_stops_all_work_before_the_next_grant,
     loss::sigkill_of_the_process_group_leaves_no_work_by_the_next_grant,
     loss::sigstop_leaves_no_work_by_the_next_grant,
     loss::killed_supervisor_leaves_no_work_by_the_next_grant,

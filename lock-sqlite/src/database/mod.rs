@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use lock_core::store::StoreError;
 use lock_core::{Config, Error, Finding};
-use sqlx::{Connection, SqliteConnection};
+use sqlx::SqliteConnection;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -23,10 +23,10 @@ use crate::failure::{Failure, Result};
 /// that its error can name the cause.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(2);
 
-/// A client that has had the write lock for this long in all leaves it free for `PAUSE`, which is
-/// longer than anyone sleeps between two attempts. So its load cannot starve another's renewals.
+/// A client that has written for this long in all leaves the write lock free for `PAUSE`. Otherwise
+/// one with a backlog would take it again at once, and starve the renewals of the others.
 const TURN: Duration = Duration::from_millis(60);
-const PAUSE: Duration = Duration::from_millis(6);
+const PAUSE: Duration = Duration::from_millis(8);
 
 pub(crate) struct Database {
     path: PathBuf,
@@ -67,7 +67,7 @@ impl Database {
         Ok(Self { path, may_create: mode == "rwc", lease: config.lease(), state: Mutex::default() })
     }
 
-    /// Runs `work` with no transaction. Each of its statements sees all that was committed before.
+    /// Runs `work`, which only reads, and so does not wait for a writer.
     pub(crate) async fn read<T>(
         &self,
         work: impl AsyncFnOnce(&mut SqliteConnection) -> Result<T>,
@@ -78,39 +78,26 @@ impl Database {
         self.verify(state).and(result)
     }
 
-    /// Runs `work` in a transaction that has the file's write lock, which it waits `patience` for.
+    /// Runs `work`, and for up to `patience` repeats it while another process has the write lock.
     ///
-    /// If the call is dropped, the driver rolls the transaction back, and the connection stays usable.
+    /// If it begins a transaction, and then fails or is dropped, the transaction is rolled back.
     pub(crate) async fn write<T>(
         &self,
         patience: Duration,
-        work: impl AsyncFnOnce(&mut SqliteConnection) -> Result<T>,
+        work: impl AsyncFnOnce(&mut SqliteConnection) -> Result<T> + Clone,
     ) -> Result<T> {
-        let (give_up, mut work) = (Instant::now() + patience, Some(work));
+        let give_up = Instant::now() + patience;
         loop {
             // The client's other calls get the connection between two attempts.
             let state = &mut *self.state.lock().await;
             state.take_pause().await;
-            let mut locked_at = None;
             let session = self.session(state, give_up).await?;
-            let attempt = async {
-                let mut transaction = session.connection.begin_with("BEGIN IMMEDIATE").await?;
-                locked_at = Some(Instant::now());
-                let outcome = work.take().ok_or(Failure::Busy)?(&mut transaction).await?;
-                transaction.commit().await?;
-                session.limit_log().await;
-                Ok(outcome)
-            };
-            let result = attempt.await;
+            let (started, result) = (Instant::now(), session.write(work.clone()).await);
             self.verify(state)?;
-            match locked_at {
-                Some(locked_at) => state.count_turn(locked_at.elapsed()),
-                None if matches!(result, Err(Failure::Busy)) && Instant::now() < give_up => {
-                    continue;
-                }
-                None => {}
+            if !matches!(result, Err(Failure::Busy)) || Instant::now() >= give_up {
+                state.count_turn(started.elapsed());
+                return result;
             }
-            return result;
         }
     }
 

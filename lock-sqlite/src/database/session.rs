@@ -11,10 +11,11 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use lock_core::Finding;
 use lock_core::store::StoreError;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteSynchronous};
-use sqlx::{ConnectOptions, Connection, SqliteConnection};
+use sqlx::{ConnectOptions, Connection, Executor, SqliteConnection};
 use tokio::time::{Instant, sleep};
 
 use super::files::{Files, Identity};
@@ -24,6 +25,11 @@ use crate::failure::{Failure, Result};
 
 /// SQLite starts its log again after 4 MB, but only at a moment when no other process is writing.
 const LARGEST_LOG: u64 = 8 << 20;
+
+/// SQLite sleeps ever longer between its attempts at the write lock, which starves whoever has waited
+/// longest. So it stops after the sleep of 25 ms, and `Database` starts it again at 1 ms. With a
+/// much shorter timeout, a hundred waiting processes would leave the writer no core.
+const SETTINGS: &str = "PRAGMA busy_timeout = 78; PRAGMA temp_store = MEMORY";
 
 pub(super) struct Session {
     /// It is `None` if the system has no such locks. It is dropped before the connection, because
@@ -56,9 +62,7 @@ impl Session {
             .disable_statement_logging();
         let mut connection = options.connect().await?;
         schema::prepare(&mut connection).await?;
-        // SQLite waits ever longer between its attempts, which starves whoever has waited longest.
-        // This leaves it the first three pauses, of 1, 2 and 5 ms, and `Database` starts it again.
-        sqlx::raw_sql("PRAGMA busy_timeout = 8").execute(&mut connection).await?;
+        connection.execute(SETTINGS).await?;
 
         // Unless the database was in place all along, it may not be the one that was opened.
         let identity = files.identity();
@@ -80,12 +84,19 @@ impl Session {
         is_in_place
     }
 
-    /// Empties the log if it has grown too long. If others are in the way, a later commit does.
-    pub(super) async fn limit_log(&mut self) {
+    /// Runs `work`, and rolls back whatever it leaves unfinished.
+    pub(super) async fn write<T>(
+        &mut self,
+        work: impl AsyncFnOnce(&mut SqliteConnection) -> Result<T>,
+    ) -> Result<T> {
+        let mut guard = RollBackOnDrop { connection: &mut self.connection, is_done: false };
+        let outcome = work(guard.connection).await?;
+        guard.is_done = true;
         if self.files.wal.metadata().is_ok_and(|log| log.len() > LARGEST_LOG) {
-            let checkpoint = sqlx::raw_sql("PRAGMA wal_checkpoint(TRUNCATE)");
-            let _ = checkpoint.execute(&mut self.connection).await;
+            // If others are in the way, a later write empties the log.
+            let _ = guard.connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").await;
         }
+        Ok(outcome)
     }
 
     /// Ends a session whose files are no longer in place, once its leases have run out.
@@ -115,6 +126,22 @@ impl Session {
             ),
         };
         Finding { topic: "file", found: format!("{:?}; {deletion}", self.files.target), fix }
+    }
+}
+
+/// sqlx's own transactions take a round trip to its thread to begin, and another to commit. On a
+/// busy host each of those waits for a core, while every other process waits for the write lock.
+struct RollBackOnDrop<'a> {
+    connection: &'a mut SqliteConnection,
+    is_done: bool,
+}
+
+impl Drop for RollBackOnDrop<'_> {
+    fn drop(&mut self) {
+        if !self.is_done {
+            // The first poll hands the statement to the driver's thread, which then runs it anyway.
+            self.connection.execute("ROLLBACK").now_or_never();
+        }
     }
 }
 

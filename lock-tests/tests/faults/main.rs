@@ -79,3 +79,38 @@ on_each_server! {
     recipes::killed_leader_has_one_successor,
     recipes::fenced_transfers_keep_the_sum_and_refuse_a_stale_write,
 }
+
+/// A file has no network, and no server to restart. Each case has a file of its own, since a process
+/// that is stopped can hold up everyone who shares its file.
+macro_rules! on_a_file {
+    ($($file:ident::$case:ident,)*) => {
+        $(#[tokio::test]
+        async fn $case() {
+            let _turn = lock_tests::suite::turn(stringify!($case)).await;
+            let setup = lock_tests::servers::sqlite::single().await;
+            crate::stage::in_time(crate::$file::$case(&setup)).await;
+        })*
+    };
+}
+
+mod sqlite {
+    on_a_file! {
+        blocking::blocking_client_holds_while_its_thread_sleeps_and_leaves_nothing,
+        runtime::lock_is_kept_on_a_blocked_single_threaded_runtime,
+        runtime::client_works_on_an_executor_that_is_not_tokio,
+        runtime::client_outlives_the_runtime_that_made_it,
+        ending::lock_is_free_once_main_has_returned,
+        ending::lock_is_free_once_main_has_panicked,
+        ending::process_exit_leaves_a_live_guard_alone,
+        ending::forked_child_inherits_no_lock_and_spares_its_parent,
+        process::eight_processes_lose_no_update,
+        process::killed_holder_frees_its_lock_with_its_lease,
+        process::holder_stopped_past_its_lease_wakes_to_a_lost_lock,
+        process::wall_clocks_that_differ_and_jump_have_no_effect,
+        recipes::thousand_callers_load_once,
+        recipes::killed_loader_has_one_successor,
+        recipes::job_started_by_five_processes_runs_once,
+        recipes::semaphore_of_three_fills_and_never_overflows,
+        recipes::killed_leader_has_one_successor,
+    }
+}

@@ -37,7 +37,8 @@ impl<'a> Stage<'a> {
     pub async fn new(setup: &'a dyn Setup, lease: Duration) -> Self {
         let url = isolated(&setup.url(), lease);
         let config: Config = url.parse().unwrap();
-        let port = config.hosts()[0].port.unwrap();
+        // A file has no port, and its cases do not use the proxy.
+        let port = config.hosts().first().map_or(0, |host| host.port.unwrap());
         setup.prepare(&config).await;
         let direct = fencelock::connect(&url).await.unwrap();
         Self { setup, url, direct, proxy: Proxy::start(port).await, port }

@@ -44,7 +44,7 @@ async fn random_batches_on_a_long_queue_get_the_answers_of_the_whole_queue() {
                 model.apply(op, tokens.next().unwrap().try_into().unwrap(), context),
             ) {
                 (State::Held { .. }, State::Held { .. })
-                | (State::Polling { .. }, State::Waiting { .. }) => {}
+                | (State::Polling { .. } | State::Waiting { .. }, State::Waiting { .. }) => {}
                 (answer, expected) => assert_eq!(answer, expected, "round {round}: {op:?}"),
             }
         }
@@ -76,5 +76,22 @@ async fn hand_off_does_not_read_the_back_of_the_queue() {
 
     assert_eq!(apply(&*store, Op::Withdraw(claims[0].clone())).await, Ok(State::Withdrawn));
     assert!(matches!(apply(&*store, Op::Check(claims[1].clone())).await, Ok(State::Held { .. })));
-    assert!(matches!(store.renew(&claims[99..]).await[0], Ok(State::Polling { ahead: 16.., .. })));
+    assert!(store.renew(&claims[99..]).await[0].clone().unwrap().until().is_some());
+}
+
+#[tokio::test]
+async fn only_a_waiter_that_is_far_back_and_has_waited_long_is_checked_less_often() {
+    let file = File::new().await;
+    let (store, claims) = (file.backend(LONG_LEASE), [(); 40].map(|()| claim("x")));
+    store.apply(&claims.clone().map(Op::Join)).await;
+    // A token is the time of joining, in microseconds.
+    file.sql("UPDATE claims SET token = token - 60000000").await;
+    let check =
+        async |place: usize| apply(&*store, Op::Check(claims[place].clone())).await.unwrap();
+    assert!(matches!(check(3).await, State::Polling { ahead: 3, .. }));
+    let slowest = Some(Duration::from_millis(200));
+    assert!(matches!(check(39).await, State::Waiting { recheck, .. } if recheck == slowest));
+
+    file.sql("UPDATE claims SET token = token + 120000000").await;
+    assert!(matches!(check(39).await, State::Polling { ahead: 16, .. }));
 }

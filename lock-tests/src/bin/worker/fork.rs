@@ -26,10 +26,11 @@ pub fn fork_while_holding(url: &str) {
     }
 }
 
-/// The ZooKeeper driver needs a thread that a forked child lacks and cannot start again. So there a
-/// new client must fail, with an error that says why.
+/// The ZooKeeper driver needs a thread that a forked child lacks and cannot start again, and SQLite
+/// would believe that it has the parent's file locks. So there a new client must fail, with an error
+/// that says why.
 fn child_can_connect(locks: &Locks) -> bool {
-    locks.config().scheme() != "zookeeper"
+    !matches!(locks.config().scheme(), "zookeeper" | "sqlite")
 }
 
 fn child(url: &str, inherited: Locks, [released, dropped]: [Guard; 2]) {
