@@ -1,4 +1,4 @@
-//! Distributed locks with fencing tokens on Redis, ZooKeeper and MySQL.
+//! Distributed locks with fencing tokens on Redis, ZooKeeper, MySQL, PostgreSQL and SQLite.
 //!
 //! One URL picks the store, and the code stays the same.
 //!
