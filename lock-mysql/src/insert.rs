@@ -11,6 +11,12 @@ use crate::queue_head::QueueHead;
 use crate::row;
 use crate::sql::{BY_NAME, Hex, NOW, after, list, text};
 
+/// A transaction that has waited longer than this for its locks adds no claim.
+///
+/// The client gives up on a request after 2.5 s, and the server may go on waiting. A claim that was
+/// added after that could follow its own withdrawal, and block its queue for a lease.
+const LONGEST_WAIT: &str = "INTERVAL 2 SECOND";
+
 pub(crate) struct NewClaim<'a> {
     pub claim: &'a Claim,
     /// The last token that the client saw in the queue.
@@ -63,7 +69,7 @@ pub(crate) fn statement(claims: &[NewClaim<'_>], stripe: u32, config: &Config) -
     let (prefix, label) = (text(config.prefix()), text(config.label()));
     let queue = format!("FROM {BY_NAME} WHERE prefix = {prefix} AND name = UNHEX(n.hex)");
     let nobody_joined = format!("(SELECT 1 {queue} AND token > n.last_seen LIMIT 1) IS NULL");
-    let mut conditions = format!("s.stripe = {stripe}");
+    let mut conditions = format!("s.stripe = {stripe} AND {NOW} - {LONGEST_WAIT} < @start");
     if claims.iter().any(|new| new.is_conditional) {
         conditions += &format!(" AND (NOT n.conditional OR {nobody_joined})");
     }

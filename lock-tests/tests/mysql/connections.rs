@@ -8,7 +8,7 @@ use lock_core::store::{Op, StoreError};
 use lock_tests::servers::mysql::{Flavor, PASSWORD, Server, run, url};
 use lock_tests::servers::{Proxy, eventually};
 use sqlx::{Connection, MySqlConnection};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use crate::client::{Client, Database, STEADY, claim, is_held};
 
@@ -16,6 +16,7 @@ on_both!(
     a_lone_waiter_and_holder_needs_one_connection,
     a_slow_request_makes_no_other_call_open_a_connection,
     a_stuck_batch_costs_no_holder_its_lock,
+    a_join_that_was_given_up_does_not_arrive_after_its_withdrawal,
     connect_keeps_a_good_connection_and_replaces_a_closed_one,
     a_renewal_reconnects_when_the_server_has_closed_its_connection,
     an_idle_connection_outlasts_a_lease,
@@ -79,6 +80,31 @@ async fn a_stuck_batch_costs_no_holder_its_lock(db: Database) {
     // The try keeps the client's only connection for 2 s, which is longer than the holder can wait.
     assert!(locks.try_lock("n").await.is_err());
     assert!(guard.is_held());
+}
+
+async fn a_join_that_was_given_up_does_not_arrive_after_its_withdrawal(db: Database) {
+    let client = db.client(STEADY).await;
+    let claims: Vec<_> = (0..100).map(|n| claim(&format!("n{n}"))).collect();
+    let ops = |op: fn(_) -> Op| claims.iter().cloned().map(op).collect::<Vec<_>>();
+    // The joins wait for two stripes in turn, so that neither wait reaches the server's limit.
+    let (mut first, mut second) = (db.admin().await, db.admin().await);
+    run(&mut first, "BEGIN; SELECT * FROM fencelock_stripes WHERE stripe = 3 FOR UPDATE").await;
+    run(&mut second, "BEGIN; SELECT * FROM fencelock_stripes WHERE stripe = 9 FOR UPDATE").await;
+    let joins = ops(Op::Join);
+    let (joined, _) =
+        tokio::join!(timeout(Duration::from_millis(2500), client.apply(&joins)), async {
+            sleep(Duration::from_millis(1500)).await;
+            run(&mut first, "COMMIT").await
+        });
+    assert!(
+        joined.is_err() || joined.unwrap().iter().all(Result::is_err),
+        "the joins did not wait"
+    );
+    assert!(client.apply(&ops(Op::Withdraw)).await.iter().all(Result::is_ok));
+
+    // Locking every stripe waits for the joins' transaction to end.
+    run(&mut second, "COMMIT; BEGIN; SELECT * FROM fencelock_stripes FOR UPDATE; COMMIT").await;
+    assert_eq!(db.number("SELECT COUNT(*) FROM fencelock_claims WHERE name LIKE 'n%'").await, 0);
 }
 
 async fn connect_keeps_a_good_connection_and_replaces_a_closed_one(db: Database) {
