@@ -6,13 +6,15 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::sync::OnceCell;
 
-use crate::store::{Claim, Limits, Op, Page, Partition, State, StoreError, Target, Wake};
+use crate::store::{
+    Claim, Limits, Op, Page, Partition, Stamp, StampPage, State, StoreError, Target, Wake,
+};
 use crate::{Config, DistributedLock, Finding, Queue, Token};
 
 /// Store format 1 keeps the offset in two stamps. This one shows that the store has an offset, and
 /// another, whose name adds `=` and the value, shows which. They are also all that a backend has if
 /// it leaves out [`DistributedLock::token_offset`].
-const STAMP: &str = "fencelock:token_offset";
+pub(crate) const STAMP: &str = "fencelock:token_offset";
 const TEN_YEARS: Duration = Duration::from_secs(3650 * 24 * 3600);
 
 /// Wraps `store` so that every token has the store's offset added.
@@ -174,6 +176,18 @@ impl DistributedLock for WithOffset {
 
     async fn stamp(&self, name: &str, keep: Duration) -> Result<(), StoreError> {
         self.store.stamp(name, keep).await
+    }
+
+    async fn inspect_stamp(&self, name: &str) -> Result<Option<Stamp>, StoreError> {
+        self.store.inspect_stamp(name).await
+    }
+
+    async fn list_stamps(
+        &self,
+        prefix: &str,
+        cursor: Option<&str>,
+    ) -> Result<StampPage, StoreError> {
+        self.store.list_stamps(prefix, cursor).await
     }
 
     async fn stamped(&self, name: &str) -> Result<Option<Duration>, StoreError> {

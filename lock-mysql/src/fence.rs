@@ -29,11 +29,11 @@ pub async fn create_fence_table(pool: &MySqlPool) -> Result<(), FenceError> {
 /// transaction waits for this one and sees what it wrote.
 ///
 /// ```no_run
-/// # async fn pay(pool: sqlx::MySqlPool, token: lock_core::Token) -> Result<(), lock_mysql::FenceError> {
-/// lock_mysql::create_fence_table(&pool).await?; // once, at start-up
+/// # async fn pay(pool: sqlx::MySqlPool, token: fencelock::Token) -> Result<(), fencelock::mysql::FenceError> {
+/// fencelock::mysql::create_fence_table(&pool).await?; // once, at start-up
 ///
 /// let mut tx = pool.begin().await?;
-/// lock_mysql::fence(&mut tx, "account:7", token).await?;
+/// fencelock::mysql::fence(&mut tx, "account:7", token).await?;
 /// sqlx::query("UPDATE accounts SET balance = balance - 10 WHERE id = 7").execute(&mut *tx).await?;
 /// tx.commit().await?;
 /// # Ok(()) }

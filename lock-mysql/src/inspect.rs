@@ -10,20 +10,25 @@ use crate::pool::Pool;
 use crate::row::{Row, columns, name, span};
 use crate::sql::{BY_ID, BY_NAME, Hex, LIVE, NOW, id_in, text};
 
-/// The most claims that one page reads.
-const PAGE: usize = 5000;
+/// The most rows that one page reads.
+pub(crate) const PAGE: usize = 5000;
 
 pub(crate) async fn queue(pool: &Pool, name: &str) -> Result<Queue, Failure> {
     Ok(assemble(&claims(pool, name).await?, name.into())?)
 }
 
-pub(crate) async fn page(pool: &Pool, start: &str, cursor: Option<&str>) -> Result<Page, Failure> {
+/// The condition for the names that begin with `start` and come after `cursor`.
+pub(crate) fn names_on_page(start: &str, cursor: Option<&str>) -> String {
     let from = match cursor {
         Some(last) => format!("name > {}", text(last)),
         None => format!("name >= {}", text(start)),
     };
     // No UTF-8 text has the byte ff.
-    let rows = select(pool, &format!("{from} AND name < x'{}ff'", Hex(start)), PAGE).await?;
+    format!("{from} AND name < x'{}ff'", Hex(start))
+}
+
+pub(crate) async fn page(pool: &Pool, start: &str, cursor: Option<&str>) -> Result<Page, Failure> {
+    let rows = select(pool, &names_on_page(start, cursor), PAGE).await?;
     let mut page = Page::default();
     for rows in rows.chunk_by(|a, b| name(a) == name(b)) {
         let name = rows.first().map(name).unwrap_or_default();

@@ -12,7 +12,7 @@ pub(crate) use lock_sql::encoding::{Hex, list};
 /// The statements that create the four tables, for a program whose database user may not do so.
 ///
 /// ```
-/// assert_eq!(lock_mysql::DDL.matches("CREATE TABLE IF NOT EXISTS").count(), 4);
+/// assert_eq!(fencelock::mysql::DDL.matches("CREATE TABLE IF NOT EXISTS").count(), 4);
 /// ```
 pub const DDL: &str = include_str!("schema.sql");
 

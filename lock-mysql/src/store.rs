@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use lock_core::store::{Claim, Limits, Op, Page, StoreError, Target};
+use lock_core::store::{Claim, Limits, Op, Page, Stamp, StampPage, StoreError, Target};
 use lock_core::{Config, DistributedLock, Error, Finding, Queue};
 use sqlx::mysql::MySqlConnectOptions;
 
@@ -15,9 +15,9 @@ use crate::{diagnose, inspect, options, stamps, sweep};
 /// One client's connections to MySQL or MariaDB.
 ///
 /// ```
-/// let store = lock_mysql::MySqlStore::new("mysql://app:secret@127.0.0.1/shop".parse()?)?;
+/// let store = fencelock::mysql::MySqlStore::new("mysql://app:secret@127.0.0.1/shop".parse()?)?;
 /// assert!(!format!("{store:?}").contains("secret"));
-/// # Ok::<(), lock_core::Error>(())
+/// # Ok::<(), fencelock::Error>(())
 /// ```
 pub struct MySqlStore {
     pool: Pool,
@@ -39,9 +39,9 @@ impl MySqlStore {
     /// # #[tokio::main(flavor = "current_thread")]
     /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
     /// let pool = sqlx::MySqlPool::connect_lazy("mysql://app:secret@127.0.0.1/shop")?;
-    /// let store = lock_mysql::MySqlStore::from_options(&pool.connect_options(), "lease=5s&prefix=shop")?;
+    /// let store = fencelock::mysql::MySqlStore::from_options(&pool.connect_options(), "lease=5s&prefix=shop")?;
     /// assert!(!format!("{store:?}").contains("secret"));
-    /// let locks = lock_core::Locks::new(store);
+    /// let locks = fencelock::Locks::new(store);
     /// # Ok(()) }
     /// ```
     pub fn from_options(driver: &MySqlConnectOptions, options: &str) -> Result<Self, Error> {
@@ -97,8 +97,16 @@ impl DistributedLock for MySqlStore {
         Ok(stamps::write(&self.pool, name, keep).await?)
     }
 
-    async fn stamped(&self, name: &str) -> Result<Option<Duration>, StoreError> {
-        Ok(stamps::age(&self.pool, name).await?)
+    async fn inspect_stamp(&self, name: &str) -> Result<Option<Stamp>, StoreError> {
+        Ok(stamps::inspect(&self.pool, name).await?)
+    }
+
+    async fn list_stamps(
+        &self,
+        prefix: &str,
+        cursor: Option<&str>,
+    ) -> Result<StampPage, StoreError> {
+        Ok(stamps::page(&self.pool, prefix, cursor).await?)
     }
 
     async fn token_offset(&self, proposed: u64) -> Result<u64, StoreError> {

@@ -70,8 +70,21 @@ impl Keys {
 
     /// The `SCAN` pattern for the lock keys of the names that start with `prefix`.
     pub(crate) fn pattern(&self, prefix: &str) -> String {
-        let escape = |c: char| r"\*?[]".contains(c).then_some('\\').into_iter().chain([c]);
-        self.locks.chars().chain(prefix.chars().flat_map(escape)).chain(['*']).collect()
+        format!("{}{}*", self.locks, escape_pattern(prefix))
+    }
+
+    /// The name that a stamp's key stands for.
+    pub(crate) fn stamp_name<'a>(&self, key: &'a [u8]) -> Option<&'a str> {
+        let rest = str::from_utf8(key).ok()?.strip_prefix(&self.internal)?;
+        let untagged = if self.cluster { rest.split_once("}:")?.1 } else { rest };
+        untagged.strip_prefix("stamp:")
+    }
+
+    /// A `SCAN` pattern for the stamps of the names that start with `prefix`. In a Cluster it can
+    /// match other keys too.
+    pub(crate) fn stamp_pattern(&self, prefix: &str) -> String {
+        let any_tag = if self.cluster { "{*}:" } else { "" };
+        format!("{}{any_tag}stamp:{}*", self.internal, escape_pattern(prefix))
     }
 
     /// The ACL rules that cover every key and channel.
@@ -106,6 +119,10 @@ impl Keys {
         static TAGS: LazyLock<Vec<String>> = LazyLock::new(smallest_tags);
         if self.cluster { TAGS.get(usize::from(slot)).map_or("", String::as_str) } else { "" }
     }
+}
+
+fn escape_pattern(text: &str) -> String {
+    text.chars().flat_map(|c| r"\*?[]".contains(c).then_some('\\').into_iter().chain([c])).collect()
 }
 
 /// For each slot, the smallest number that hashes to it.

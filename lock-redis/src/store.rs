@@ -4,22 +4,24 @@ use std::fmt;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use lock_core::store::{Claim, Limits, Op, Page, Partition, State, StoreError, Target, Wake};
+use lock_core::store::{
+    Claim, Limits, Op, Page, Partition, Stamp, StampPage, State, StoreError, Target, Wake,
+};
 use lock_core::{Config, DistributedLock, Error, Finding, Queue};
 use tokio::sync::{Mutex, mpsc};
 
 use crate::batch::{self, Operation};
 use crate::client::Client;
 use crate::error::unexpected_reply;
-use crate::script::{REVOKE, STAMP, millis};
+use crate::script::REVOKE;
 use crate::settings::Settings;
-use crate::{diagnose, inspect, sweep};
+use crate::{diagnose, inspect, stamps, sweep};
 
 /// One client of Redis or Valkey: a single server, Sentinel or Cluster.
 ///
 /// ```
-/// let store = lock_redis::RedisStore::new("redis://127.0.0.1:6379?prefix=shop".parse()?)?;
-/// # Ok::<(), lock_core::Error>(())
+/// let store = fencelock::redis::RedisStore::new("redis://127.0.0.1:6379?prefix=shop".parse()?)?;
+/// # Ok::<(), fencelock::Error>(())
 /// ```
 pub struct RedisStore {
     client: Client,
@@ -39,10 +41,10 @@ impl RedisStore {
     /// opens connections of its own, so that the application's traffic never delays a renewal.
     ///
     /// ```
-    /// use lock_redis::{RedisStore, redis};
+    /// use fencelock::redis::{RedisStore, redis};
     ///
     /// let client = redis::Client::open("redis://app:secret@127.0.0.1:6379/2")?;
-    /// let locks = lock_core::Locks::new(RedisStore::from_client(&client, "lease=5s&prefix=shop")?);
+    /// let locks = fencelock::Locks::new(RedisStore::from_client(&client, "lease=5s&prefix=shop")?);
     /// assert_eq!(locks.config().to_string(), "redis://127.0.0.1:6379/2");
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
@@ -53,17 +55,6 @@ impl RedisStore {
     fn with(settings: Settings) -> Self {
         let (sender, wakes) = mpsc::unbounded_channel();
         Self { client: Client::new(settings, sender), wakes: Mutex::new(wakes) }
-    }
-
-    /// The stamp's age, after stamping it for `keep` milliseconds if that is given.
-    async fn stamp_age(&self, name: &str, keep: Option<u64>) -> Result<Option<u64>, StoreError> {
-        let keys = &self.client.settings.keys;
-        let slot = keys.slot(name);
-        self.client
-            .call(&STAMP, slot, |call| {
-                call.arg(2).arg(keys.ledger(slot)).arg(keys.stamp(slot, name)).arg(keep)
-            })
-            .await
     }
 }
 
@@ -107,7 +98,7 @@ impl DistributedLock for RedisStore {
     }
 
     async fn list(&self, prefix: &str, cursor: Option<&str>) -> Result<Page, StoreError> {
-        inspect::page(&self.client, prefix, cursor.unwrap_or("0:0")).await
+        inspect::page(&self.client, prefix, cursor).await
     }
 
     async fn revoke(&self, name: &str, target: Target) -> Result<bool, StoreError> {
@@ -125,12 +116,19 @@ impl DistributedLock for RedisStore {
     }
 
     async fn stamp(&self, name: &str, keep: Duration) -> Result<(), StoreError> {
-        let stamping = self.stamp_age(name, Some(millis(keep).max(1)));
-        tokio::join!(stamping, sweep::register(&self.client, name)).0.map(drop)
+        stamps::write(&self.client, name, keep).await
     }
 
-    async fn stamped(&self, name: &str) -> Result<Option<Duration>, StoreError> {
-        Ok(self.stamp_age(name, None).await?.map(Duration::from_millis))
+    async fn inspect_stamp(&self, name: &str) -> Result<Option<Stamp>, StoreError> {
+        stamps::inspect(&self.client, name).await
+    }
+
+    async fn list_stamps(
+        &self,
+        prefix: &str,
+        cursor: Option<&str>,
+    ) -> Result<StampPage, StoreError> {
+        stamps::page(&self.client, prefix, cursor).await
     }
 
     async fn token_offset(&self, proposed: u64) -> Result<u64, StoreError> {

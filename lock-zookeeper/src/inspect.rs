@@ -61,15 +61,26 @@ pub(crate) async fn inspect(nodes: &NodeClient, name: &str) -> Result<Queue> {
     read_queues(nodes, vec![name.into()]).await?.pop().ok_or_else(connection_lost)
 }
 
-pub(crate) async fn list(nodes: &NodeClient, prefix: &str, cursor: Option<&str>) -> Result<Page> {
-    let locks = vec![nodes.settings.layout.locks.clone()];
-    let segments = nodes.children(locks).await?.pop().ok_or_else(connection_lost)??;
+/// One page of the names that have a node under `parent`, and the cursor for the next.
+pub(crate) async fn names_on_page(
+    nodes: &NodeClient,
+    parent: &str,
+    prefix: &str,
+    cursor: Option<&str>,
+) -> Result<(Vec<String>, Option<String>)> {
+    let segments =
+        nodes.children(vec![parent.into()]).await?.pop().ok_or_else(connection_lost)??;
     let names = segments.iter().filter_map(|segment| name_of(segment));
     let mut names: Vec<String> =
         names.filter(|name| name.starts_with(prefix) && Some(&**name) > cursor).collect();
     names.sort_unstable();
     let next = names.get(PAGE_SIZE).and(names.get(PAGE_SIZE - 1)).cloned();
     names.truncate(PAGE_SIZE);
+    Ok((names, next))
+}
+
+pub(crate) async fn list(nodes: &NodeClient, prefix: &str, cursor: Option<&str>) -> Result<Page> {
+    let (names, next) = names_on_page(nodes, &nodes.settings.layout.locks, prefix, cursor).await?;
     let mut queues = read_queues(nodes, names).await?;
     queues.retain(|queue| !queue.holders.is_empty());
     Ok(Page { queues, next })

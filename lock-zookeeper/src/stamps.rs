@@ -5,9 +5,11 @@
 use std::iter::once;
 use std::time::Duration;
 
+use lock_core::store::{Stamp, StampPage};
 use zookeeper_client::{CreateMode, Error, Stat};
 
 use crate::error::{Result, connection_lost, node_error};
+use crate::inspect::names_on_page;
 use crate::nodes::{Found, NodeClient, Read, Write};
 use crate::nodes::{create_with_claim_acl, server_time, time_between};
 
@@ -39,12 +41,36 @@ pub(crate) async fn stamp(nodes: &NodeClient, name: &str, keep: Duration) -> Res
     Err(connection_lost())
 }
 
-pub(crate) async fn stamped(nodes: &NodeClient, name: &str) -> Result<Option<Duration>> {
-    let path = nodes.settings.layout.stamp(name);
-    let found = nodes.read_latest(vec![Read::Data(path)]).await?.pop().transpose()?;
-    let Some(Found::Data(data, stat)) = found else { return Ok(None) };
+/// The stamps of `names` that are still kept.
+pub(crate) async fn read(nodes: &NodeClient, names: Vec<String>) -> Result<Vec<Stamp>> {
+    let reads = names.iter().map(|name| Read::Data(nodes.settings.layout.stamp(name))).collect();
+    let mut stored = Vec::new();
+    for (name, found) in names.into_iter().zip(nodes.read_latest(reads).await?) {
+        if let Found::Data(data, stat) = found? {
+            stored.push((name, data, stat));
+        }
+    }
+    if stored.is_empty() {
+        return Ok(Vec::new());
+    }
     let now = server_time(nodes).await?;
-    Ok(is_kept(&data, &stat, now).then(|| time_between(stat.mtime, now)))
+    let stamps = stored.into_iter().filter_map(|(name, data, stat)| {
+        Some(Stamp {
+            name,
+            age: time_between(stat.mtime, now),
+            left: time_left(&data, &stat, now)?,
+        })
+    });
+    Ok(stamps.collect())
+}
+
+pub(crate) async fn list(
+    nodes: &NodeClient,
+    prefix: &str,
+    cursor: Option<&str>,
+) -> Result<StampPage> {
+    let (names, next) = names_on_page(nodes, &nodes.settings.layout.stamps, prefix, cursor).await?;
+    Ok(StampPage { stamps: read(nodes, names).await?, next })
 }
 
 /// Deletes expired stamps. It reads the stamps in random order and stops at the first step that
@@ -67,7 +93,7 @@ pub(crate) async fn sweep(nodes: &NodeClient) -> Result<()> {
         // also raises the parent's version, which fails any other sweep that read before it.
         let mut step = vec![Write::Set(parent.clone(), Vec::new(), Some(stat.version))];
         step.extend(paths.into_iter().zip(found).filter_map(|(path, found)| match found {
-            Ok(Found::Data(data, stat)) if !is_kept(&data, &stat, now) => {
+            Ok(Found::Data(data, stat)) if time_left(&data, &stat, now).is_none() => {
                 Some(Write::Delete(path, Some(stat.version)))
             }
             _ => None,
@@ -81,7 +107,8 @@ pub(crate) async fn sweep(nodes: &NodeClient) -> Result<()> {
     Ok(())
 }
 
-fn is_kept(data: &[u8], stat: &Stat, now: i64) -> bool {
-    let keep = str::from_utf8(data).ok().and_then(|millis| millis.parse().ok());
-    keep.is_some_and(|millis| Duration::from_millis(millis) > time_between(stat.mtime, now))
+/// How much longer the stamp is kept, unless it has expired.
+fn time_left(data: &[u8], stat: &Stat, now: i64) -> Option<Duration> {
+    let keep = Duration::from_millis(str::from_utf8(data).ok()?.parse().ok()?);
+    keep.checked_sub(time_between(stat.mtime, now)).filter(|left| !left.is_zero())
 }

@@ -6,10 +6,12 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use lock_core::store::{Claim, Limits, Op, Page, State, StoreError, Target, Wake};
+use lock_core::store::{
+    Claim, Limits, Op, Page, Stamp, StampPage, State, StoreError, Target, Wake,
+};
 use lock_core::{Config, DistributedLock, Error, Finding, Queue};
 
-use crate::error::Result;
+use crate::error::{Result, request_error};
 use crate::queue::{MAX_CLAIMS, SessionQuota};
 use crate::session::Session;
 use crate::settings::Settings;
@@ -18,9 +20,9 @@ use crate::{claims, diagnose, inspect, nodes, stamps};
 /// A client of a ZooKeeper ensemble, with one session for all its claims.
 ///
 /// ```
-/// # use lock_zookeeper::ZooKeeperStore;
+/// use fencelock::zookeeper::ZooKeeperStore;
 /// let store = ZooKeeperStore::new("zookeeper://127.0.0.1:2181/shop".parse()?)?;
-/// # Ok::<(), lock_core::Error>(())
+/// # Ok::<(), fencelock::Error>(())
 /// ```
 pub struct ZooKeeperStore {
     settings: Arc<Settings>,
@@ -62,6 +64,8 @@ impl DistributedLock for ZooKeeperStore {
     async fn connect(&self) -> Result<()> {
         let connection = self.session.connection().await?;
         connection.check_pause()?;
+        // A connection can look open for seconds after its server has fallen silent.
+        connection.nodes.driver.sync("/").await.map_err(request_error)?;
         nodes::check_rights(&connection.nodes).await
     }
 
@@ -97,8 +101,12 @@ impl DistributedLock for ZooKeeperStore {
         stamps::stamp(&self.session.connection().await?.nodes, name, keep).await
     }
 
-    async fn stamped(&self, name: &str) -> Result<Option<Duration>> {
-        stamps::stamped(&self.session.connection().await?.nodes, name).await
+    async fn inspect_stamp(&self, name: &str) -> Result<Option<Stamp>> {
+        Ok(stamps::read(&self.session.connection().await?.nodes, vec![name.into()]).await?.pop())
+    }
+
+    async fn list_stamps(&self, prefix: &str, cursor: Option<&str>) -> Result<StampPage> {
+        stamps::list(&self.session.connection().await?.nodes, prefix, cursor).await
     }
 
     async fn token_offset(&self, proposed: u64) -> Result<u64> {

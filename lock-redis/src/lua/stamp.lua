@@ -1,4 +1,4 @@
--- Answers with the age of a stamp in milliseconds, if there is one.
+-- Answers with a stamp's age and the time that it is still kept, in milliseconds, if there is one.
 --
 -- KEYS  the ledger and the stamp's key
 -- ARGV  nothing; or, to stamp it first, how many milliseconds to keep it
@@ -11,6 +11,7 @@ if ARGV[1] then
 end
 -- The key comes first, since a client of format 1 writes nothing else.
 local stamped = tonumber(call('GET', key))
+if stamped then return { math.max(now - stamped, 0), math.max(call('PTTL', key), 0) } end
 local keep_until, backup = string.match(call('HGET', ledger, key) or '', '^(%d+) (%d+)$')
-if not stamped and backup and now <= tonumber(keep_until) then stamped = tonumber(backup) end
-return stamped and math.max(now - stamped, 0)
+if backup and now <= tonumber(keep_until) then return { math.max(now - backup, 0), keep_until - now } end
+return false

@@ -6,7 +6,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use lock_core::store::{Claim, Limits, Op, Page, Partition, State, StoreError, Target, Wake};
+use lock_core::store::{
+    Claim, Limits, Op, Page, Partition, Stamp, StampPage, State, StoreError, Target, Wake,
+};
 use lock_core::{Config, DistributedLock, Queue};
 use tokio::sync::watch;
 
@@ -155,6 +157,20 @@ impl DistributedLock for Link {
     async fn stamp(&self, name: &str, keep: Duration) -> Result<(), StoreError> {
         self.pass().await?;
         self.store.stamp(name, keep).await
+    }
+
+    async fn inspect_stamp(&self, name: &str) -> Result<Option<Stamp>, StoreError> {
+        self.pass().await?;
+        self.store.inspect_stamp(name).await
+    }
+
+    async fn list_stamps(
+        &self,
+        prefix: &str,
+        cursor: Option<&str>,
+    ) -> Result<StampPage, StoreError> {
+        self.pass().await?;
+        self.store.list_stamps(prefix, cursor).await
     }
 
     async fn stamped(&self, name: &str) -> Result<Option<Duration>, StoreError> {
