@@ -119,3 +119,31 @@ async fn calls_from_async_code_neither_panic_nor_hang() {
         assert_eq!(locks.lock("x").acquire().unwrap().release(), Ok(()));
     }
 }
+
+#[test]
+fn work_of_any_type_runs_and_a_cooldown_is_shown() {
+    let (_, a, b) = clients();
+    assert_eq!(a.lock("x").with(|_| b.try_lock("x").with(|_| ())), Ok(Ok(None)));
+    assert_eq!(a.lock("x").cooldown(LEASE * 60).with(|_| ()), Ok(Run::Ran(())));
+    assert!(b.inspect_cooldown("x").unwrap().is_some_and(|cooldown| cooldown.left > LEASE));
+    assert_eq!((b.list_cooldowns("").unwrap().len(), b.clear_cooldown("x")), (1, Ok(true)));
+}
+
+#[test]
+fn threads_share_one_load_while_the_store_is_down() {
+    let ((store, locks, _), loads, looks) = (clients(), AtomicUsize::new(0), AtomicUsize::new(0));
+    store.set_down(true);
+    assert!(!locks.health().is_up());
+    let look = || Ok::<_, Error>((looks.fetch_add(1, SeqCst), None).1);
+    let load = |_| {
+        while looks.load(SeqCst) <= 8 {
+            thread::yield_now();
+        }
+        thread::sleep(LEASE / 2);
+        Ok(loads.fetch_add(1, SeqCst))
+    };
+    thread::scope(|scope| {
+        let get = || assert_eq!(locks.lock("x").fail_open().single_flight(look, load), Ok(0));
+        (0..8).for_each(|_| drop(scope.spawn(get)));
+    });
+}

@@ -82,7 +82,7 @@ impl Mode {
     /// waits, so nobody starves and tokens never fall.
     ///
     /// ```
-    /// use lock_core::Mode::{self, Exclusive, Shared, Slots};
+    /// use fencelock::Mode::{self, Exclusive, Shared, Slots};
     /// assert_eq!(Mode::granted([Shared, Shared, Exclusive, Shared]), 2);
     /// assert_eq!(Mode::granted([Slots(2), Slots(2), Slots(2)]), 2);
     /// ```

@@ -55,7 +55,10 @@ impl ClaimHandle {
         let (reply, outcome) = oneshot::channel();
         keeper.send(Message::Claim(claim, Caller { wait, queued, reply }));
         Ok(match outcome.await.map_err(|_| keeper.no_reply())?? {
-            Outcome::Granted(grant) => Outcome::Granted(Self { grant, withdrawal }),
+            Outcome::Granted(grant) => {
+                client.in_memory.iter().for_each(|store| store.track(&grant));
+                Outcome::Granted(Self { grant, withdrawal })
+            }
             Outcome::Busy => Outcome::Busy,
             Outcome::ClaimAgain => Outcome::ClaimAgain,
         })

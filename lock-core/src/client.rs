@@ -10,7 +10,7 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 
 use crate::claim::check_name;
-use crate::flight::Flight;
+use crate::flight::{Flight, FlightKey};
 use crate::keeper::{BRIEF_RETRY, KeeperHandle, Message, back_off};
 use crate::offset::with_token_offset;
 use crate::query::{Method, Queries};
@@ -22,7 +22,8 @@ use crate::{Config, DistributedLock, Error, MemoryStore, Queue};
 
 pub(crate) struct Client {
     store: Arc<dyn DistributedLock>,
-    is_in_memory: bool,
+    /// The same store, if it is the one in memory.
+    pub in_memory: Option<Arc<MemoryStore>>,
     /// The process that made the client. It does not work in any other.
     process: &'static Process,
     /// The keeper starts on first use, since only then is the caller's runtime known.
@@ -33,17 +34,17 @@ pub(crate) struct Client {
     ids_drawn: AtomicU64,
     /// Among the waiters that would take over one name after one time, only one inspects it.
     pub takeovers: WeakMap<(Arc<str>, Duration), tokio::sync::Mutex<()>>,
-    pub flights: WeakMap<Arc<str>, Flight>,
+    pub flights: WeakMap<FlightKey, Flight>,
 }
 
 impl Client {
     pub(crate) fn new(store: Arc<dyn DistributedLock>) -> Self {
-        let is_in_memory = (&*store as &dyn Any).is::<MemoryStore>();
+        let in_memory = (store.clone() as Arc<dyn Any + Send + Sync>).downcast().ok();
         let store = with_token_offset(store);
         Self {
             queries: Queries::new(store.clone()),
             store,
-            is_in_memory,
+            in_memory,
             process: Process::current(),
             keeper: OnceLock::new(),
             is_closed: AtomicBool::new(false),
@@ -78,11 +79,12 @@ impl Client {
         if let Some(keeper) = self.keeper.get() {
             return Ok(keeper);
         }
-        let mut runtime = Runtime::background(self.process)?;
+        let (mut runtime, is_in_memory) =
+            (Runtime::background(self.process)?, self.in_memory.is_some());
         if may_use_test_clock {
-            runtime = runtime.or_test_clock(self.is_in_memory);
+            runtime = runtime.or_test_clock(is_in_memory);
         }
-        let start = || KeeperHandle::start(self.store.clone(), runtime, self.is_in_memory).into();
+        let start = || KeeperHandle::start(self.store.clone(), runtime, is_in_memory).into();
         Ok(self.keeper.get_or_init(start))
     }
 
@@ -112,10 +114,16 @@ impl Client {
         self.until(Some(Moment::now() + span), pending::<()>()).await.map(drop)
     }
 
-    /// Calls the backend's `connect` once. The inner result is the store's.
+    /// Calls the backend's `connect`. The inner result is the store's.
     pub(crate) async fn connect(&self) -> Result<Result<(), StoreError>, Error> {
-        let runtime = self.keeper()?.runtime;
-        self.queries.call(runtime, None, LOGIN_TIMEOUT, (), |store, ()| store.connect()).await
+        let (runtime, quick) = (self.keeper()?.runtime, Moment::now() + BRIEF_RETRY);
+        let connect =
+            || self.queries.call(runtime, None, LOGIN_TIMEOUT, (), |store, ()| store.connect());
+        match connect().await? {
+            // A quick failure may only mean that the server has closed an idle connection.
+            Err(StoreError::Unavailable(_)) if Moment::now() < quick => connect().await,
+            result => Ok(result),
+        }
     }
 
     /// Makes a call that is no part of a batch, and repeats it briefly if the store is unavailable.

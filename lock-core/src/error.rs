@@ -1,6 +1,7 @@
 //! What can go wrong.
 
 use std::any::Any;
+use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 /// Why a call failed. No variant shows a password.
@@ -17,11 +18,14 @@ pub enum Error {
     },
     /// The store cannot tell who has the lock.
     #[error("{store} is unavailable: {cause}")]
+    #[non_exhaustive]
     Unavailable {
         /// The store's address.
         store: String,
         /// What went wrong last.
         cause: String,
+        /// The rest of the store's pause, if that is the cause.
+        retry_after: Option<Duration>,
     },
     /// The lock was held, and can no longer be trusted.
     #[error("lock {name:?} was lost: {cause}")]
@@ -30,6 +34,15 @@ pub enum Error {
         name: String,
         /// How it was lost.
         cause: Loss,
+    },
+    /// This caller of `single_flight` waited for others to load the value, and their loads failed.
+    #[error(
+        "the value for lock {name:?} could not be loaded; the callers that tried have the cause"
+    )]
+    #[non_exhaustive]
+    LoadFailed {
+        /// The lock's name.
+        name: String,
     },
     /// The client was closed.
     #[error("the lock client is closed")]
@@ -80,10 +93,72 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether the same call may succeed later, with no change to the program or its set-up.
+    ///
+    /// After [`Error::Lost`], a part of the work may have been done already.
+    ///
+    /// ```
+    /// # fencelock::doctest(async |locks| {
+    /// let _holder = locks.lock("report").await?;
+    /// let error = locks.lock("report").timeout(std::time::Duration::ZERO).await.unwrap_err();
+    /// assert!(error.is_retryable());
+    /// tokio::time::sleep(error.retry_after().unwrap_or(std::time::Duration::from_millis(10))).await;
+    /// # Ok(()) });
+    /// ```
+    pub fn is_retryable(&self) -> bool {
+        match self {
+            Self::TimedOut { .. }
+            | Self::Unavailable { .. }
+            | Self::LoadFailed { .. }
+            | Self::Full { .. } => true,
+            Self::Lost { cause, .. } => {
+                !matches!(cause, Loss::Closed | Loss::Forked | Loss::Panicked)
+            }
+            Self::Closed
+            | Self::Forked
+            | Self::Panicked { .. }
+            | Self::Config(_)
+            | Self::Name(_)
+            | Self::Denied { .. }
+            | Self::Mismatch { .. } => false,
+        }
+    }
+
+    /// How long a retry is sure to fail, if that is known. It is the rest of the store's pause.
+    pub fn retry_after(&self) -> Option<Duration> {
+        if let Self::Unavailable { retry_after, .. } = self { *retry_after } else { None }
+    }
+
     pub(crate) fn panicked(store: String, panic: &(dyn Any + Send)) -> Self {
         let literal = || panic.downcast_ref::<&str>().map(|&message| message.to_owned());
         let message = panic.downcast_ref::<String>().cloned().or_else(literal).unwrap_or_default();
         Self::Panicked { store, message }
+    }
+}
+
+/// The original error is kept inside, where `io::Error::downcast` finds it.
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind = match error {
+            Error::TimedOut { .. } => ErrorKind::TimedOut,
+            Error::Unavailable { .. } | Error::Closed | Error::Forked => ErrorKind::NotConnected,
+            Error::Config(_) | Error::Name(_) | Error::Mismatch { .. } => ErrorKind::InvalidInput,
+            Error::Denied { .. } => ErrorKind::PermissionDenied,
+            Error::Full { .. } => ErrorKind::QuotaExceeded,
+            // `Interrupted` would suit a loss, but much code repeats a call on that without a word.
+            Error::Lost { .. } | Error::LoadFailed { .. } | Error::Panicked { .. } => {
+                ErrorKind::Other
+            }
+        };
+        Self::new(kind, error)
+    }
+}
+
+/// It becomes `sqlx::Error::Io`, so that work that returns `sqlx::Result` suits every recipe.
+#[cfg(feature = "sqlx")]
+impl From<Error> for sqlx::Error {
+    fn from(error: Error) -> Self {
+        Self::Io(error.into())
     }
 }
 
@@ -125,7 +200,12 @@ pub enum StoreError {
     #[error("{0}")]
     Unavailable(String),
     /// The store may have lost a grant, so it makes none for this much longer.
-    #[error("it is new or may have lost data, so it grants nothing for another {:.1} s", .0.as_secs_f64())]
+    #[error(
+        "it is new to this prefix, or has restarted, failed over or been emptied, so it grants \
+         nothing for another {:.1} s, until every earlier lock has expired; in development, \
+         safety=relaxed in the URL skips this pause",
+        .0.as_secs_f64()
+    )]
     Paused(Duration),
     /// The server is up, but takes no more connections. The client waits for one to become free.
     #[error("{0}")]
@@ -151,9 +231,10 @@ impl StoreError {
     pub(crate) fn at(&self, store: &str) -> Error {
         let (store, cause) = (store.to_owned(), self.to_string());
         match self {
-            Self::Unavailable(_) | Self::Paused(_) | Self::Overloaded(_) => {
-                Error::Unavailable { store, cause }
+            Self::Unavailable(_) | Self::Overloaded(_) => {
+                Error::Unavailable { store, cause, retry_after: None }
             }
+            Self::Paused(left) => Error::Unavailable { store, cause, retry_after: Some(*left) },
             Self::Denied(_) => Error::Denied { store, cause },
             Self::Unfit(_) => Error::Config(format!("{store}: {cause}")),
             Self::Full(_) => Error::Full { store, cause },

@@ -15,7 +15,7 @@ use crate::{Error, Held, Token};
 /// is exiting waits up to 2.5 s for it. Await [`release`](Self::release) to learn how it went.
 ///
 /// ```
-/// # lock_core::doctest(async |locks| {
+/// # fencelock::doctest(async |locks| {
 /// let guard = locks.lock("report").await?;
 /// assert!(guard.is_held());
 /// println!("writing with token {}", guard.token());
@@ -29,6 +29,15 @@ pub struct Guard {
     handles: PerName<Arc<ClaimHandle>>,
 }
 
+/// Nothing implements this. It gives `guard.clone()` an error that says what to write.
+#[doc(hidden)]
+#[diagnostic::on_unimplemented(
+    message = "a guard cannot be cloned",
+    label = "the lock is released when its one guard is dropped",
+    note = "use `Arc::new(guard)` to share the lock, or `guard.held()` for a view that does not keep it"
+)]
+pub trait CloneableGuard {}
+
 impl Guard {
     pub(crate) fn new(token: Token, handles: PerName<Arc<ClaimHandle>>) -> Self {
         let grants = handles.iter().map(|handle| handle.grant.clone()).collect();
@@ -38,6 +47,25 @@ impl Guard {
     /// A view for other tasks to keep.
     pub fn held(&self) -> Held {
         self.held.clone()
+    }
+
+    /// A guard cannot be cloned. Without this method, the call would clone its [`Held`].
+    ///
+    /// ```compile_fail,E0277
+    /// fn share(guard: fencelock::Guard) -> fencelock::Held {
+    ///     guard.clone()
+    /// }
+    /// ```
+    #[doc(hidden)]
+    #[expect(
+        clippy::should_implement_trait,
+        reason = "it keeps that trait's method from being found"
+    )]
+    pub fn clone<'a>(&'a self) -> Held
+    where
+        &'a Self: CloneableGuard,
+    {
+        self.held()
     }
 
     /// Releases the lock, and waits for the store to confirm it.
@@ -73,14 +101,11 @@ impl Guard {
     }
 
     /// Runs `work` for as long as the lock is held, and then releases it.
-    pub(crate) async fn run<T, E: From<Error>>(
-        self,
-        work: impl Future<Output = Result<T, E>>,
-    ) -> Result<T, E> {
+    pub(crate) async fn run<T>(self, work: impl Future<Output = T>) -> Result<T, Error> {
         let result = self.protect(work).await;
         // The work is done or dropped either way, and a failed release changes neither.
         let _ = self.release().await;
-        result?
+        result
     }
 }
 

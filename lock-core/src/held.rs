@@ -18,7 +18,7 @@ pub(crate) type PerName<T> = smallvec::SmallVec<[T; 1]>;
 /// It does not keep the lock: once that is released, it reports the lock as lost.
 ///
 /// ```
-/// # lock_core::doctest(async |locks| {
+/// # fencelock::doctest(async |locks| {
 /// let guard = locks.lock("report").await?;
 /// let held = guard.held();
 /// let watcher = tokio::spawn(async move { held.lost().await });

@@ -7,30 +7,16 @@ use std::time::Duration;
 
 use crate::claim::check_name;
 use crate::client::Client;
-use crate::keeper::back_off;
-use crate::store::{Moment, StoreError, Target};
-use crate::telemetry::OutageLog;
+use crate::store::Target;
 use crate::{
     Config, DistributedLock, Entry, Error, Finding, Follower, Owner, Queue, Request, Token, Try,
 };
 
-/// Whether a store that answers takes new claims. See [`Locks::health`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Health {
-    /// It does.
-    Up,
-    /// It may have lost data in a restart or failover, so it grants nothing for this much longer.
-    Paused(Duration),
-    /// It has reached its limit of connections.
-    Overloaded,
-}
-
 /// One client of a store. Make one for the process and clone it: clones share connections and batches.
 ///
 /// ```
-/// # lock_core::doctest(async |locks| {
-/// let token = locks.lock("report").run(|held| async move { Ok::<_, lock_core::Error>(held.token()) }).await?;
+/// # fencelock::doctest(async |locks| {
+/// let token = locks.lock("report").with(async |held| held.token()).await?;
 ///
 /// let guard = locks.lock("report").await?;
 /// assert!(guard.token() > token);
@@ -38,7 +24,7 @@ pub enum Health {
 /// # Ok(()) });
 /// ```
 #[derive(Clone)]
-pub struct Locks(Arc<Client>);
+pub struct Locks(pub(crate) Arc<Client>);
 
 impl Locks {
     /// A client of any backend. It does no I/O until it is used. `Locks::from` takes an `Arc<dyn DistributedLock>`.
@@ -47,41 +33,6 @@ impl Locks {
     /// renewed even while the application's runtime is blocked.
     pub fn new(store: impl DistributedLock) -> Self {
         Self::from(Arc::new(store) as Arc<dyn DistributedLock>)
-    }
-
-    /// Reaches the store now, and fails if it is down, denies access or is unfit for locks.
-    ///
-    /// If the store has just restarted or failed over, this waits out its pause. If it has no free
-    /// connection, this waits for one for up to a lease.
-    pub async fn ready(&self) -> Result<(), Error> {
-        let (store, mut log) = (self.config().to_string(), OutageLog::default());
-        let give_up = Moment::now() + self.config().lease();
-        loop {
-            let Err(error) = self.0.connect().await? else { return Ok(()) };
-            let wait = match error {
-                StoreError::Paused(left) => left.max(back_off(0)),
-                StoreError::Overloaded(_) if Moment::now() < give_up => back_off(u32::MAX),
-                _ => return Err(error.at(&store)),
-            };
-            log.observe(&store, Some(&error));
-            self.0.sleep(wait).await?;
-        }
-    }
-
-    /// Like [`ready`](Self::ready), but it reports what that would wait for.
-    ///
-    /// ```
-    /// # lock_core::doctest(async |locks| {
-    /// assert_eq!(locks.health().await?, lock_core::Health::Up);
-    /// # Ok(()) });
-    /// ```
-    pub async fn health(&self) -> Result<Health, Error> {
-        match self.0.connect().await? {
-            Ok(()) => Ok(Health::Up),
-            Err(StoreError::Paused(left)) => Ok(Health::Paused(left)),
-            Err(StoreError::Overloaded(_)) => Ok(Health::Overloaded),
-            Err(error) => Err(self.0.error(&error)),
-        }
     }
 
     /// Waits its turn for `name`: any text of 1 to 1,024 bytes, compared byte for byte.
@@ -100,7 +51,7 @@ impl Locks {
     /// each other. Repeats are ignored.
     ///
     /// ```
-    /// # lock_core::doctest(async |locks| {
+    /// # fencelock::doctest(async |locks| {
     /// let guard = locks.lock_all(["account:7", "account:3"]).await?;
     /// assert!(guard.token_of("account:3").is_some());
     /// # Ok(()) });
@@ -122,7 +73,7 @@ impl Locks {
     /// The holders and waiters of `name`, in order.
     ///
     /// ```
-    /// # lock_core::doctest(async |locks| {
+    /// # fencelock::doctest(async |locks| {
     /// let guard = locks.lock("report").await?;
     /// let queue = locks.inspect("report").await?;
     /// assert_eq!(queue.holders[0].token, Some(guard.token()));
@@ -157,7 +108,7 @@ impl Locks {
     /// The holder is told, and the next guard starts once it has let go or its lease has run out.
     ///
     /// ```
-    /// # lock_core::doctest(async |locks| {
+    /// # fencelock::doctest(async |locks| {
     /// let guard = locks.lock("report").await?;
     /// assert!(locks.revoke("report", guard.token()).await?);
     /// guard.lost().await;
@@ -195,7 +146,7 @@ impl Locks {
     /// Follows who leads `name`, without campaigning.
     ///
     /// ```
-    /// # lock_core::doctest(async |locks| {
+    /// # fencelock::doctest(async |locks| {
     /// let mut follower = locks.follow("scheduler");
     /// assert_eq!(follower.changed().await?, None);
     /// let _guard = locks.lock("scheduler").await?;

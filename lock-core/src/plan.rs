@@ -66,9 +66,29 @@ impl Plan {
         }
     }
 
-    /// The first name given, under which a recipe keeps its stamp or its flight.
-    pub(crate) fn name(&self) -> Result<&Arc<str>, Error> {
+    /// The names in byte order, each once.
+    pub(crate) fn sorted_names(&self) -> Result<&PerName<Arc<str>>, Error> {
+        Ok(&self.names()?.sorted)
+    }
+
+    /// The name that stands for the request in messages.
+    pub(crate) fn first_name(&self) -> Result<&Arc<str>, Error> {
         Ok(&self.names()?.first_given)
+    }
+
+    /// Refuses a shared lock for a `recipe` whose purpose is to keep others out.
+    pub(crate) fn refuse_shared(&self, recipe: &str) -> Result<(), Error> {
+        if self.mode == Mode::Shared {
+            return Err(Error::Config(format!(
+                "with shared(), every caller of {recipe} would run at once; leave it out, or use slots(n) to allow n"
+            )));
+        }
+        Ok(())
+    }
+
+    /// The error for a lock that is still busy at the timeout.
+    pub(crate) fn timed_out(&self, name: &str) -> Error {
+        Error::TimedOut { name: name.into(), waited: self.timeout.unwrap_or_default() }
     }
 
     fn names(&self) -> Result<&Names, Error> {
@@ -158,12 +178,7 @@ impl Plan {
             };
             match claimed {
                 Outcome::Granted(handle) => return Ok(handle),
-                Outcome::Busy => {
-                    return Err(Error::TimedOut {
-                        name: name.to_string(),
-                        waited: self.timeout.unwrap_or_default(),
-                    });
-                }
+                Outcome::Busy => return Err(self.timed_out(name)),
                 Outcome::ClaimAgain => {}
             }
         }

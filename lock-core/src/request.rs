@@ -1,5 +1,6 @@
 //! The builder behind `lock` and `try_lock`.
 
+use std::convert::identity;
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use crate::plan::Plan;
 use crate::reentry::OwnedClaims;
 use crate::{Error, Guard, Held, Mode};
 
-/// A lock that is about to be asked for. Set options, and then await it or [`run`](Self::run) under it.
+/// A lock that is about to be asked for. Set options, and then await it or run work [`with`](Self::with) it.
 ///
 /// A waiting call keeps trying through an outage of the store for up to a lease, and then gives
 /// [`Error::Unavailable`].
@@ -105,7 +106,7 @@ impl<F: Form> Request<F> {
     /// All are served in order of arrival, so neither side starves.
     ///
     /// ```
-    /// # lock_core::doctest(async |locks| {
+    /// # fencelock::doctest(async |locks| {
     /// let _readers = (locks.lock("index").shared().await?, locks.lock("index").shared().await?);
     /// assert!(locks.try_lock("index").await?.is_none());
     /// # Ok(()) });
@@ -120,7 +121,7 @@ impl<F: Form> Request<F> {
     /// While the name has claims with another number, the result is [`Error::Mismatch`].
     ///
     /// ```
-    /// # lock_core::doctest(async |locks| {
+    /// # fencelock::doctest(async |locks| {
     /// let _both = (locks.lock("exports").slots(2).await?, locks.lock("exports").slots(2).await?);
     /// assert!(locks.try_lock("exports").slots(2).await?.is_none());
     /// # Ok(()) });
@@ -133,7 +134,7 @@ impl<F: Form> Request<F> {
     /// Gives the lock up this long after the grant, even if the guard lives on.
     ///
     /// ```
-    /// # lock_core::doctest(async |locks| {
+    /// # fencelock::doctest(async |locks| {
     /// let stuck = locks.lock("report").max_hold(std::time::Duration::from_millis(20)).await?;
     /// let _next = locks.lock("report").await?;
     /// assert!(!stuck.is_held());
@@ -151,7 +152,7 @@ impl<F: Form> Request<F> {
     /// `try_lock`, or a timeout of zero, waits for a revoked holder to go if it is next.
     ///
     /// ```
-    /// # lock_core::doctest(async |locks| {
+    /// # fencelock::doctest(async |locks| {
     /// let stuck = locks.lock("report").await?;
     /// tokio::spawn(async move { stuck.lost().await });
     /// let _guard = locks.lock("report").takeover_after(std::time::Duration::from_millis(20)).await?;
@@ -162,19 +163,54 @@ impl<F: Form> Request<F> {
         self
     }
 
-    /// Runs `work` under the lock, and releases it on every path.
+    /// Runs `work` under the lock, and releases it on every path. The work can return anything.
     ///
     /// If the lock is lost, the work is dropped and the result is [`Error::Lost`]. Work that
     /// finished while the lock was held returns its result even if the release then fails.
+    ///
+    /// ```
+    /// async fn count_pages() -> std::io::Result<u32> {
+    ///     Ok(12)
+    /// }
+    ///
+    /// # fencelock::doctest(async |locks| {
+    /// locks.lock("report").with(async |held| println!("token {}", held.token())).await?;
+    /// // The first `?` is for the lock, and the second for the work.
+    /// let pages = locks.lock("report").with(|_held| count_pages()).await??;
+    /// # Ok(()) });
+    /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped, the work is dropped too, and the lock is released. Work that must
+    /// not stop half way with its caller belongs in a task, as in `tokio::spawn(request.with(work))`.
+    pub async fn with<Fut: Future>(
+        self,
+        work: impl FnOnce(Held) -> Fut,
+    ) -> Result<F::Output<Fut::Output>, Error> {
+        self.run_then(work, Ok).await
+    }
+
+    /// Like [`with`](Self::with), for work whose error type converts from [`Error`]. The lock's
+    /// error and the work's then come in one `Result`.
     pub async fn run<T, E, Fut>(self, work: impl FnOnce(Held) -> Fut) -> Result<F::Output<T>, E>
     where
         Fut: Future<Output = Result<T, E>>,
         E: From<Error>,
     {
+        self.run_then(work, identity).await
+    }
+
+    /// Runs `work` under the lock, and lets `to_result` say whether its output is an error.
+    async fn run_then<T, E: From<Error>, Fut: Future>(
+        self,
+        work: impl FnOnce(Held) -> Fut,
+        to_result: fn(Fut::Output) -> Result<T, E>,
+    ) -> Result<F::Output<T>, E> {
         match self.plan.acquire().await {
             Ok(guard) => {
                 let work = work(guard.held());
-                guard.run(work).await.map(F::done)
+                to_result(guard.run(work).await?).map(F::done)
             }
             Err(error) => Ok(F::refused(error)?),
         }

@@ -2,10 +2,13 @@
 //!
 //! Lock names are never metric labels: there may be millions.
 
+use std::io::Write;
 use std::time::Duration;
 
+use tracing::subscriber::NoSubscriber;
+
 use crate::store::StoreError;
-use crate::{Config, Loss, Token};
+use crate::{Config, Error, Loss, Token};
 
 /// Compiles its body only with the feature `metrics`.
 macro_rules! record {
@@ -71,26 +74,17 @@ pub(crate) fn sweep_failed(store: &Config, error: &StoreError) {
     }
 }
 
-/// Logs when a store stops or starts to answer, and not each failed request in between.
-#[derive(Default)]
-pub(crate) struct OutageLog(Option<std::mem::Discriminant<StoreError>>);
+pub(crate) fn loading_without_lock(name: &str, error: &Error) {
+    record!(counter!("fencelock_unlocked_loads_total").increment(1));
+    tracing::debug!(name, %error, "loading without the lock");
+}
 
-impl OutageLog {
-    pub(crate) fn is_failing(&self) -> bool {
-        self.0.is_some()
-    }
-
-    pub(crate) fn observe(&mut self, store: &str, error: Option<&StoreError>) {
-        let state = error.map(std::mem::discriminant);
-        if std::mem::replace(&mut self.0, state) == state {
-            return;
-        }
-        match error {
-            None => tracing::info!(store, "the store answers again"),
-            Some(error @ StoreError::Paused(_)) => {
-                tracing::warn!(store, %error, "grants are paused")
-            }
-            Some(error) => tracing::warn!(store, %error, "the store fails requests"),
-        }
+/// Says why `ready` is waiting.
+///
+/// A program with no subscriber would hang at its start with no word, so there it goes to standard error.
+pub(crate) fn waiting_for_store(store: &Config, error: &StoreError) {
+    tracing::warn!(%store, %error, "waiting for the store");
+    if tracing::dispatcher::get_default(|subscriber| subscriber.is::<NoSubscriber>()) {
+        let _ = writeln!(std::io::stderr(), "fencelock: waiting for {store}: {error}");
     }
 }

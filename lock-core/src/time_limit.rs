@@ -34,9 +34,9 @@ tokio::task_local! {
 /// Waiting for a login that another call or task is making is such a step too.
 ///
 /// ```
-/// # use lock_core::store::{StoreError, login_step};
+/// use fencelock::store::{StoreError, login_step};
 /// # async fn handshake() -> Result<u32, StoreError> { Ok(1) }
-/// # lock_core::doctest(async |_| {
+/// # fencelock::doctest(async |_| {
 /// let connection = login_step(handshake()).await??;
 /// # Ok(()) });
 /// ```

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 /// on, it binds and decodes in sqlx queries as it is.
 ///
 /// ```
-/// # use lock_core::Token;
+/// use fencelock::Token;
 /// let token: Token = "42".parse()?;
 /// assert_eq!(i64::from(token), 42);
 /// assert!("0".parse::<Token>().is_err());

@@ -2,9 +2,11 @@
 #![cfg(test)]
 
 use std::fmt::{Debug, Write};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use lock_core::store::{Moment, Op, State, StoreError};
 use lock_core::{Locks, MemoryStore};
 use tokio::time::sleep;
 use tracing::field::Field;
@@ -43,6 +45,7 @@ impl Subscriber for Lines {
         event.record(&mut |field: &Field, value: &dyn Debug| match field.name() {
             "message" => write!(line, " {value:?}").unwrap(),
             "name" | "cause" => write!(line, " {field}={value:?}").unwrap(),
+            "held_for" => self.add(format!("held_for {value:?}")),
             _ => {}
         });
         self.add(line);
@@ -92,9 +95,61 @@ mod stub;
 async fn the_pause_after_data_loss_is_logged_once() {
     let lines = Lines::default();
     let _listening = tracing::subscriber::set_default(lines.clone());
-    let locks = stub::client(|_| Some(Err(lock_core::store::StoreError::Paused(stub::LEASE))));
+    let locks = stub::client(|_| Some(Err(StoreError::Paused(stub::LEASE))));
     assert!(locks.lock("report").timeout(stub::LEASE / 2).await.is_err());
     assert_eq!(lines.starting("WARN"), ["WARN grants are paused"]);
+}
+
+/// The events of a client that holds a lock and tries another for 8 s, while `fails` says which of
+/// its requests fail at that time.
+async fn events(
+    fails: impl Fn(&Op, u64) -> Option<StoreError> + Send + Sync + 'static,
+) -> Vec<String> {
+    let (lines, start) = (Lines::default(), tokio::time::Instant::now());
+    let _listening = tracing::subscriber::set_default(lines.clone());
+    let locks = stub::client(move |op| {
+        let held = State::Held { token: "1".parse().ok()?, until: Moment::now() + stub::LEASE };
+        let state = if matches!(op, Op::Withdraw(_)) { State::Withdrawn } else { held };
+        Some(fails(op, start.elapsed().as_secs()).map_or(Ok(state), Err))
+    });
+    let _guard = locks.lock("held").await.unwrap();
+    for _ in 0..8 {
+        sleep(Duration::from_secs(1)).await;
+        drop(locks.try_lock("tried").await);
+    }
+    [lines.starting("WARN"), lines.starting("INFO")].concat()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_store_that_refuses_only_new_claims_does_not_seem_to_come_and_go() {
+    let refuses = |op: &Op, second| matches!(op, Op::Try(_)) && second < 7;
+    let full =
+        events(move |op, second| refuses(op, second).then(|| StoreError::Full("full".into())));
+    assert_eq!(full.await, ["WARN the store fails requests", "INFO the store answers again"]);
+    let pause = |second| StoreError::Paused(Duration::from_secs(7 - second));
+    let paused = events(move |op, second| refuses(op, second).then(|| pause(second)));
+    assert_eq!(paused.await, ["WARN grants are paused", "INFO the pause is over"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_closed_connection_is_no_event() {
+    let is_closed = AtomicBool::new(true);
+    let closed = move |_: &Op, second| second == 2 && is_closed.swap(false, Relaxed);
+    let events = events(move |op, second| {
+        closed(op, second).then(|| StoreError::Unavailable("closed".into()))
+    });
+    assert_eq!(events.await, [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_loss_says_for_how_long_the_lock_was_held() {
+    let (lines, store) = (Lines::default(), MemoryStore::new());
+    let _listening = tracing::subscriber::set_default(lines.clone());
+    let _guard = Locks::new(store.clone()).lock("report").await.unwrap();
+    sleep(Duration::from_secs(11)).await;
+    store.expire("report");
+    sleep(Duration::from_secs(1)).await;
+    assert_eq!(lines.starting("held_for"), ["held_for 11s"]);
 }
 
 #[cfg(feature = "metrics")]

@@ -17,6 +17,9 @@ use tokio::sync::mpsc::UnboundedSender;
 /// The name that the jobs with one lock take.
 pub const JOB: &str = "job";
 
+/// How long a load takes, where it does not wait for a cue.
+pub const LOAD_TIME: Duration = Duration::from_millis(300);
+
 /// The time on the monotonic clock, which all processes of a machine share.
 pub fn now() -> Duration {
     clock_gettime(ClockId::Monotonic).try_into().expect("a time after boot")
@@ -71,6 +74,8 @@ pub enum Report {
     Skipped,
     /// A caller had its value at this time.
     Returned(Duration),
+    /// A caller had its answer after this long.
+    Waited(Duration),
     /// It is about to stop itself, holding this token.
     Stopping(u64),
     /// A transfer committed, fenced first by this name and token.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::closing::ClosesOnDrop;
 use super::wait::wait;
-use crate::{Error, Held};
+use crate::{CloneableGuard, Error, Held};
 
 /// Blocking [`Guard`](crate::Guard). It has the methods of [`Held`].
 #[derive(Debug)]
@@ -23,6 +23,25 @@ impl Guard {
     /// A view for other threads to keep.
     pub fn held(&self) -> Held {
         self.guard.held()
+    }
+
+    /// A guard cannot be cloned. Without this method, the call would clone its [`Held`].
+    ///
+    /// ```compile_fail,E0277
+    /// fn share(guard: fencelock::blocking::Guard) -> fencelock::Held {
+    ///     guard.clone()
+    /// }
+    /// ```
+    #[doc(hidden)]
+    #[expect(
+        clippy::should_implement_trait,
+        reason = "it keeps that trait's method from being found"
+    )]
+    pub fn clone<'a>(&'a self) -> Held
+    where
+        &'a Self: CloneableGuard,
+    {
+        self.held()
     }
 
     /// Waits until the lock can no longer be trusted, and says why.

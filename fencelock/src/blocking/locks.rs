@@ -1,11 +1,14 @@
 //! The blocking client.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::Request;
 use super::closing::ClosesOnDrop;
 use super::wait::wait;
-use crate::{Config, DistributedLock, Entry, Error, Finding, Health, Queue, Token, Try};
+use crate::{
+    ActiveCooldown, Config, DistributedLock, Entry, Error, Finding, Health, Queue, Token, Try,
+};
 
 /// Blocking [`Locks`](crate::Locks).
 ///
@@ -71,8 +74,13 @@ impl Locks {
     }
 
     /// See [`Locks::health`](crate::Locks::health).
-    pub fn health(&self) -> Result<Health, Error> {
+    pub fn health(&self) -> Health {
         wait(self.inner().health())
+    }
+
+    /// See [`Locks::health_within`](crate::Locks::health_within).
+    pub fn health_within(&self, limit: Duration) -> Health {
+        wait(self.inner().health_within(limit))
     }
 
     /// See [`Locks::inspect`](crate::Locks::inspect).
@@ -83,6 +91,21 @@ impl Locks {
     /// See [`Locks::list`](crate::Locks::list).
     pub fn list(&self, prefix: impl AsRef<str>) -> Result<Vec<Queue>, Error> {
         wait(self.inner().list(prefix))
+    }
+
+    /// See [`Locks::inspect_cooldown`](crate::Locks::inspect_cooldown).
+    pub fn inspect_cooldown(&self, name: impl AsRef<str>) -> Result<Option<ActiveCooldown>, Error> {
+        wait(self.inner().inspect_cooldown(name))
+    }
+
+    /// See [`Locks::list_cooldowns`](crate::Locks::list_cooldowns).
+    pub fn list_cooldowns(&self, prefix: impl AsRef<str>) -> Result<Vec<ActiveCooldown>, Error> {
+        wait(self.inner().list_cooldowns(prefix))
+    }
+
+    /// See [`Locks::clear_cooldown`](crate::Locks::clear_cooldown).
+    pub fn clear_cooldown(&self, name: impl AsRef<str>) -> Result<bool, Error> {
+        wait(self.inner().clear_cooldown(name))
     }
 
     /// See [`Locks::leader`](crate::Locks::leader).

@@ -6,7 +6,7 @@
 //!
 //! ```
 //! let locks = fencelock::blocking::connect("memory://")?;
-//! let token = locks.lock("report").run(|held| Ok::<_, fencelock::Error>(held.token()))?;
+//! let token = locks.lock("report").with(|held| held.token())?;
 //!
 //! let guard = locks.lock("report").acquire()?;
 //! assert!(guard.token() > token);
@@ -23,7 +23,7 @@ mod wait;
 
 pub use self::guard::Guard;
 pub use self::locks::{Locks, Owner};
-pub use self::request::{Cooldown, Request};
+pub use self::request::{Cooldown, FailOpen, Request};
 use crate::{Error, IntoConfig};
 
 /// Blocking [`connect`](crate::connect).

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::Guard;
 use super::closing::ClosesOnDrop;
 use super::wait::wait;
-use crate::{Error, Form, Held, Run, Try, Wait};
+use crate::{Error, Form, Held, JobResult, Run, Try, Wait};
 
 /// How often a candidate looks at its shutdown flag.
 const SHUTDOWN_POLL: Duration = Duration::from_millis(50);
@@ -26,6 +26,14 @@ pub struct Request<F = Wait> {
 #[must_use = "a request does nothing until it is run"]
 pub struct Cooldown<F = Wait> {
     cooldown: crate::Cooldown<F>,
+    _client: Arc<ClosesOnDrop>,
+}
+
+/// Blocking [`FailOpen`](crate::FailOpen).
+#[derive(Debug)]
+#[must_use = "a request does nothing until it is run"]
+pub struct FailOpen<F = Wait> {
+    request: crate::FailOpen<F>,
     _client: Arc<ClosesOnDrop>,
 }
 
@@ -78,7 +86,17 @@ impl<F: Form> Request<F> {
         Cooldown { cooldown: self.request.cooldown(period), _client: self.client }
     }
 
+    /// See [`Request::fail_open`](crate::Request::fail_open).
+    pub fn fail_open(self) -> FailOpen<F> {
+        FailOpen { request: self.request.fail_open(), _client: self.client }
+    }
+
     /// Runs `work` under the lock. If the lock was lost meanwhile, the result is [`Error::Lost`].
+    pub fn with<T>(self, work: impl FnOnce(Held) -> T) -> Result<F::Output<T>, Error> {
+        wait(self.request.with(|held| ready(work(held))))
+    }
+
+    /// Like [`with`](Self::with), for work whose error type converts from [`Error`].
     pub fn run<T, E: From<Error>>(
         self,
         work: impl FnOnce(Held) -> Result<T, E>,
@@ -87,7 +105,7 @@ impl<F: Form> Request<F> {
     }
 
     /// See [`Request::single_flight`](crate::Request::single_flight).
-    pub fn single_flight<T, E: From<Error>>(
+    pub fn single_flight<T: Clone + Send + 'static, E: From<Error>>(
         self,
         mut look: impl FnMut() -> Result<Option<T>, E>,
         load: impl FnOnce(Held) -> Result<T, E>,
@@ -116,7 +134,26 @@ impl<F: Form> Request<F> {
     }
 }
 
+impl<F: Form> FailOpen<F> {
+    /// See [`FailOpen::single_flight`](crate::FailOpen::single_flight).
+    pub fn single_flight<T: Clone + Send + 'static, E: From<Error>>(
+        self,
+        mut look: impl FnMut() -> Result<Option<T>, E>,
+        load: impl FnOnce(Option<Held>) -> Result<T, E>,
+    ) -> Result<F::Output<T>, E> {
+        wait(self.request.single_flight(|| ready(look()), |held| ready(load(held))))
+    }
+}
+
 impl<F: Form> Cooldown<F> {
+    /// Like [`Request::with`], unless a run succeeded recently.
+    pub fn with<T: JobResult>(
+        self,
+        work: impl FnOnce(Held) -> T,
+    ) -> Result<F::Output<Run<T>>, Error> {
+        wait(self.cooldown.with(|held| ready(work(held))))
+    }
+
     /// Like [`Request::run`], unless a run succeeded recently.
     pub fn run<T, E: From<Error>>(
         self,

@@ -29,7 +29,10 @@ impl Keeper {
     pub(super) fn batch_answered(&mut self, batch: Batch, answers: Answers) {
         let Batch { partition, sent, names, ops } = batch;
         self.batches.answered(partition, ops.len());
-        if let Some(error @ StoreError::Unavailable(_)) = self.observe(partition, &answers) {
+        let has_new_claim = ops.iter().any(|op| Kind::of(op) == Kind::Join);
+        if let Some(error @ StoreError::Unavailable(_)) =
+            self.observe(partition, &answers, has_new_claim)
+        {
             self.fail_backlog_if_hung(partition, sent, error);
         }
         let mut failures: HashMap<&Arc<str>, Vec<_>> = HashMap::default();
@@ -81,7 +84,7 @@ impl Keeper {
 
     pub(super) fn renewal_answered(&mut self, call: &RenewalCall, answers: Answers) {
         self.renewals.answered(call.partition);
-        self.observe(call.partition, &answers);
+        self.observe(call.partition, &answers, false);
         for (claim, result) in call.claims.iter().zip(answers.results) {
             let status = self.schedule_renewal(call.sent, result.as_ref().ok().copied());
             let Some(renewal) = self.renewal_in(call, claim.id) else { continue };
@@ -128,10 +131,11 @@ impl Keeper {
         &mut self,
         partition: Partition,
         answers: &'a Answers,
+        has_new_claim: bool,
     ) -> Option<&'a StoreError> {
         let observations = self.observations.entry(partition).or_default();
         let is_large = answers.results.len() >= self.store.limits().batch_size.min(MAX_BATCH) / 2;
-        let outage = observations.log(&self.address, &answers.results);
+        let outage = observations.log(&self.address, &answers.results, has_new_claim, self.now);
         if outage.is_none() {
             observations.answered(self.now, answers.took, is_large);
         }

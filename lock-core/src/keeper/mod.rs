@@ -22,6 +22,7 @@ mod driver;
 mod handle;
 mod message;
 mod observations;
+mod outage_log;
 mod record;
 mod renewals;
 mod requests;

@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use super::outage_log::OutageLog;
 use super::timing::TIMEOUT_GRACE;
 use crate::store::{Limits, MAX_BATCH, Moment, State, StoreError};
-use crate::telemetry::OutageLog;
 use crate::time_limit::REQUEST_TIMEOUT;
 
 #[derive(Default)]
@@ -26,11 +26,16 @@ impl Observations {
         &mut self,
         store: &str,
         results: &'a [Result<State, StoreError>],
+        has_new_claim: bool,
+        now: Moment,
     ) -> Option<&'a StoreError> {
         let mut errors = results.iter().filter_map(|result| result.as_ref().err());
         let pause = errors.clone().find(|error| matches!(error, StoreError::Paused(_)));
         let outage = errors.next().filter(|_| results.iter().all(Result::is_err));
-        self.log.observe(store, pause.or(outage));
+        match pause.or(outage) {
+            Some(error) => self.log.failed(store, error, has_new_claim, now),
+            None => self.log.succeeded(store, has_new_claim, now),
+        }
         outage
     }
 

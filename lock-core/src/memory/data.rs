@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::sync::mpsc::UnboundedSender;
 
-use crate::store::{ClaimId, ClaimQueue, StoredClaim};
+use crate::store::{ClaimId, ClaimQueue, Stamp, StoredClaim};
 
 /// A lock's prefix and name.
 pub(super) type Key = (Arc<str>, Arc<str>);
@@ -15,7 +15,7 @@ pub(super) type Key = (Arc<str>, Arc<str>);
 pub(super) struct Data {
     /// A name with no claim has no queue.
     pub queues: BTreeMap<Key, ClaimQueue>,
-    pub stamps: HashMap<Key, Stamp>,
+    pub stamps: HashMap<Key, StoredStamp>,
     /// The `token_offset` of each prefix that has one.
     pub token_offsets: HashMap<Arc<str>, u64>,
     /// Where each client hears of its grants and revocations, by the client's number.
@@ -24,9 +24,16 @@ pub(super) struct Data {
     pub last_token: u64,
 }
 
-pub(super) struct Stamp {
+pub(super) struct StoredStamp {
     pub made_at: Duration,
     pub expires_at: Duration,
+}
+
+impl StoredStamp {
+    pub(super) fn if_kept(&self, name: &str, now: Duration) -> Option<Stamp> {
+        let (age, left) = (now.saturating_sub(self.made_at), self.expires_at.saturating_sub(now));
+        (!left.is_zero()).then(|| Stamp { name: name.into(), age, left })
+    }
 }
 
 impl Data {
@@ -41,19 +48,21 @@ impl Data {
         result
     }
 
-    /// Deletes the holders of `name` under every prefix, and says whether there were any.
-    pub(super) fn delete_holders(&mut self, name: &str, now: Duration) -> bool {
+    /// The holders of `name` under every prefix.
+    pub(super) fn holders(&mut self, name: &str, now: Duration) -> Vec<(Key, StoredClaim)> {
         self.sweep(now);
         let mut holders = Vec::new();
         for (key, queue) in self.queues.iter().filter(|(key, _)| &*key.1 == name) {
             let granted = queue.claims().take_while(|claim| claim.granted_at.is_some());
             holders.extend(granted.map(|claim| (key.clone(), claim.clone())));
         }
-        for (key, holder) in &holders {
-            notify(&self.clients, holder);
-            self.change(key, |queue| queue.withdraw(holder.id, now));
-        }
-        !holders.is_empty()
+        holders
+    }
+
+    /// Deletes a claim that its client has not withdrawn, and tells that client.
+    pub(super) fn delete(&mut self, key: &Key, claim: &StoredClaim, now: Duration) {
+        notify(&self.clients, claim);
+        self.change(key, |queue| queue.withdraw(claim.id, now));
     }
 
     /// Deletes every claim and stamp that has expired.

@@ -10,26 +10,30 @@ use async_trait::async_trait;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::sync::watch;
 
-use self::data::{Data, Key, Stamp};
+use self::data::{Data, Key, StoredStamp};
+use crate::grant::Grant;
 use crate::store::{
-    Claim, ClaimId, Context, MAX_BATCH, Moment, Op, Page, State, StoreError, Target, Wake,
+    Claim, ClaimId, Context, MAX_BATCH, Moment, Op, Page, Stamp, StampPage, State, StoreError,
+    Target, Wake,
 };
-use crate::{Config, DistributedLock, Error, IntoConfig, Queue, Token};
+use crate::weak_map::WeakMap;
+use crate::{Config, DistributedLock, Error, IntoConfig, Loss, Queue, Token};
 
 /// A client of a store in this process's memory, for tests and for programs that run alone.
 ///
 /// Each clone is another client of the same store. It works under tokio's paused clock.
 ///
 /// ```
-/// # use lock_core::{Locks, MemoryStore};
-/// # lock_core::doctest(async |_| {
+/// use fencelock::{Locks, MemoryStore};
+///
+/// # fencelock::doctest(async |_| {
 /// let store = MemoryStore::new();
 /// let (here, there) = (Locks::new(store.clone()), Locks::new(store.clone()));
 /// let guard = here.lock("report").await?;
 /// assert!(there.try_lock("report").await?.is_none());
 ///
 /// store.expire("report");
-/// guard.lost().await;
+/// assert!(!guard.is_held());
 ///
 /// store.set_down(true);
 /// assert!(there.try_lock("report").await.is_err());
@@ -46,6 +50,8 @@ pub struct MemoryStore {
 struct Store {
     data: Mutex<Data>,
     down: watch::Sender<bool>,
+    /// The grants of all clients, so that [`MemoryStore::expire`] can end them before it returns.
+    grants: WeakMap<ClaimId, Grant>,
     /// The store's clock counts from here.
     origin: Moment,
 }
@@ -55,7 +61,8 @@ impl MemoryStore {
     pub fn new() -> Self {
         // The origin is far back, since a paused clock may be behind the one that is read here.
         let origin = Moment::now() - Duration::MAX;
-        let store = Store { data: Mutex::default(), down: watch::Sender::default(), origin };
+        let (data, down, grants) = Default::default();
+        let store = Store { data, down, grants, origin };
         Self::client_of(Arc::new(store), Config::memory())
     }
 
@@ -82,10 +89,19 @@ impl MemoryStore {
 
     /// Ends the leases of the holders of `name` now, and says whether there were any.
     ///
-    /// Their guards learn of it when their client's task next runs, so await `lost()`.
+    /// Their guards report the loss as soon as this returns.
     pub fn expire(&self, name: &str) -> bool {
         let (mut data, Context { now, .. }) = self.lock();
-        data.delete_holders(name, now)
+        let holders = data.holders(name, now);
+        for (key, holder) in &holders {
+            self.store.grants.get(&holder.id).map(|grant| grant.lose(Loss::Gone));
+            data.delete(key, holder, now);
+        }
+        !holders.is_empty()
+    }
+
+    pub(crate) fn track(&self, grant: &Arc<Grant>) {
+        self.store.grants.insert(grant.claim.id, grant);
     }
 
     /// Takes the store down for all its clients, or brings it back with its data.
@@ -190,15 +206,22 @@ impl DistributedLock for MemoryStore {
 
     async fn stamp(&self, name: &str, keep: Duration) -> Result<(), StoreError> {
         let (mut data, Context { now, .. }) = self.reach()?;
-        let stamp = Stamp { made_at: now, expires_at: now.saturating_add(keep) };
+        let stamp = StoredStamp { made_at: now, expires_at: now.saturating_add(keep) };
         data.stamps.insert(self.key(name), stamp);
         Ok(())
     }
 
-    async fn stamped(&self, name: &str) -> Result<Option<Duration>, StoreError> {
+    async fn inspect_stamp(&self, name: &str) -> Result<Option<Stamp>, StoreError> {
         let (data, Context { now, .. }) = self.reach()?;
-        let stamp = data.stamps.get(&self.key(name)).filter(|stamp| stamp.expires_at > now);
-        Ok(stamp.map(|stamp| now.saturating_sub(stamp.made_at)))
+        Ok(data.stamps.get(&self.key(name)).and_then(|stamp| stamp.if_kept(name, now)))
+    }
+
+    async fn list_stamps(&self, prefix: &str, _: Option<&str>) -> Result<StampPage, StoreError> {
+        let (data, Context { now, .. }) = self.reach()?;
+        let stamps = (data.stamps.iter())
+            .filter(|(key, _)| key.0 == self.prefix && key.1.starts_with(prefix))
+            .filter_map(|(key, stamp)| stamp.if_kept(&key.1, now));
+        Ok(StampPage { stamps: stamps.collect(), next: None })
     }
 
     async fn token_offset(&self, proposed: u64) -> Result<u64, StoreError> {

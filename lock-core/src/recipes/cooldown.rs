@@ -1,8 +1,10 @@
 //! A job that is scheduled on many hosts, and should run on one.
 
+use std::convert::identity;
+use std::sync::Arc;
 use std::time::Duration;
 
-use crate::keeper::BRIEF_RETRY;
+use super::stamps::Stamps;
 use crate::store::Moment;
 use crate::{Error, Form, Held, Request, Wait};
 
@@ -17,7 +19,7 @@ pub struct Cooldown<F = Wait> {
 /// What became of a job with a cooldown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Run<T> {
-    /// It ran here, and succeeded.
+    /// It ran here.
     Ran(T),
     /// It did not run, because an earlier run succeeded.
     Skipped {
@@ -26,18 +28,41 @@ pub enum Run<T> {
     },
 }
 
+/// What a job with a cooldown returns: `()`, or any `Result`.
+#[diagnostic::on_unimplemented(
+    note = "a cooldown must know whether its job succeeded, so return `()` or a `Result`"
+)]
+pub trait JobResult {
+    /// Whether the job succeeded, which starts its cooldown.
+    fn is_success(&self) -> bool;
+}
+
+impl JobResult for () {
+    fn is_success(&self) -> bool {
+        true
+    }
+}
+
+impl<T, E> JobResult for Result<T, E> {
+    fn is_success(&self) -> bool {
+        self.is_ok()
+    }
+}
+
 impl<F: Form> Request<F> {
-    /// Skips the work if a run on any host succeeded within the last `period`, by the store's clock.
+    /// Skips the work if a successful run on any host started within the last `period`.
     ///
-    /// Only success counts, so a failed run can be retried. The period starts when the run ends.
-    /// The store keeps the stamp for the `period` of the run that made it, so use one everywhere.
+    /// So a daily job with a period of 23 hours runs every day, however long it takes. A call that
+    /// was made before a successful run ended skips too, even if that run outlasted the period.
+    /// Only success counts, so a failed run can be retried. Use the same `period` everywhere.
     ///
     /// ```
-    /// # use lock_core::{Error, Run};
-    /// # lock_core::doctest(async |locks| {
+    /// use fencelock::Run;
+    ///
+    /// # fencelock::doctest(async |locks| {
     /// let hour = std::time::Duration::from_secs(3600);
-    /// let backup = || locks.lock("backup").cooldown(hour).run(|_held| async { Ok::<_, Error>("done") });
-    /// assert_eq!(backup().await?, Run::Ran("done"));
+    /// let backup = || locks.lock("backup").cooldown(hour).with(async |_held| println!("backing up"));
+    /// assert_eq!(backup().await?, Run::Ran(()));
     /// assert!(matches!(backup().await?, Run::Skipped { .. }));
     /// # Ok(()) });
     /// ```
@@ -50,6 +75,14 @@ impl<F: Form> Cooldown<F> {
     /// The longest cooldown: ten years.
     const MAX: Duration = Duration::from_secs(3650 * 24 * 3600);
 
+    /// Like [`Request::with`], unless a run succeeded recently. A job that fails gives `Run::Ran(Err(..))`.
+    pub async fn with<Fut: Future<Output: JobResult>>(
+        self,
+        work: impl FnOnce(Held) -> Fut,
+    ) -> Result<F::Output<Run<Fut::Output>>, Error> {
+        self.run_then(work, Ok).await
+    }
+
     /// Like [`Request::run`], unless a run succeeded recently.
     pub async fn run<T, E, Fut>(
         self,
@@ -59,67 +92,73 @@ impl<F: Form> Cooldown<F> {
         Fut: Future<Output = Result<T, E>>,
         E: From<Error>,
     {
-        if self.period > Self::MAX {
-            return Err(Error::Config("a cooldown can be at most ten years".into()).into());
+        self.run_then(work, identity).await
+    }
+
+    /// Runs `work` unless it is skipped, and lets `to_result` say whether its output is an error.
+    async fn run_then<T, E: From<Error>, Fut: Future<Output: JobResult>>(
+        self,
+        work: impl FnOnce(Held) -> Fut,
+        to_result: fn(Fut::Output) -> Result<T, E>,
+    ) -> Result<F::Output<Run<T>>, E> {
+        match self.run_or_skip(work).await {
+            Ok(Run::Ran(output)) => Ok(F::done(Run::Ran(to_result(output)?))),
+            Ok(Run::Skipped { ago }) => Ok(F::done(Run::Skipped { ago })),
+            Err(error) => Ok(F::refused(error)?),
         }
-        let (plan, deadline) = (&self.request.plan, self.request.plan.deadline());
+    }
+
+    async fn run_or_skip<Fut: Future<Output: JobResult>>(
+        &self,
+        work: impl FnOnce(Held) -> Fut,
+    ) -> Result<Run<Fut::Output>, Error> {
+        let (plan, deadline, called) =
+            (&self.request.plan, self.request.plan.deadline(), Moment::now());
+        let stamps = Stamps { client: &plan.client, name: self.name()?, period: self.period };
         // Skipping needs no lock, so callers do not queue for it. An error here is ignored, because
         // the claim below waits out an outage.
         if !plan.is_try()
-            && let Some(Ok(Some(skipped))) = plan.client.until(deadline, self.skipped()).await?
+            && let Some(Ok(Some(ago))) = plan.client.until(deadline, stamps.in_cooldown()).await?
         {
-            return Ok(F::done(skipped));
+            return Ok(Run::Skipped { ago });
         }
         let guard = match plan.acquire_by(deadline).await {
             Ok(guard) => guard,
             // A busy lock may be another caller that is only finding out that it can skip.
-            Err(error @ Error::TimedOut { .. }) => match self.skipped().await? {
-                Some(skipped) => return Ok(F::done(skipped)),
-                None => return Ok(F::refused(error)?),
-            },
-            Err(error) => return Err(error.into()),
-        };
-        let held = guard.held();
-        let run = guard.protect(async {
-            match self.skipped().await? {
-                Some(skipped) => Ok(skipped),
-                None => work(held).await.map(Run::Ran),
+            Err(error @ Error::TimedOut { .. }) => {
+                return stamps
+                    .recent_success(called)
+                    .await?
+                    .map(|ago| Run::Skipped { ago })
+                    .ok_or(error);
             }
+            Err(error) => return Err(error),
+        };
+        let (held, started) = (guard.held(), Moment::now());
+        let run = guard.protect(async {
+            let recent = stamps.recent_success(called).await?;
+            Ok(match recent {
+                Some(ago) => Run::Skipped { ago },
+                None => Run::Ran(work(held).await),
+            })
         });
-        let run: Result<Result<Run<T>, E>, Error> = run.await;
-        if matches!(run, Ok(Ok(Run::Ran(_)))) {
-            self.stamp(&guard).await;
+        let run = run.await.flatten();
+        if matches!(&run, Ok(Run::Ran(output)) if output.is_success()) {
+            stamps.record_success(started, &guard).await;
         }
         let _ = guard.release().await;
-        run?.map(F::done)
+        run
     }
 
-    async fn skipped<T>(&self) -> Result<Option<Run<T>>, Error> {
-        let (client, name) = (&self.request.plan.client, self.request.plan.name()?);
-        let ago = client.query(Some(name), name.clone(), |store, name| store.stamped(name)).await?;
-        Ok(ago.filter(|&ago| ago < self.period).map(|ago| Run::Skipped { ago }))
-    }
-
-    /// Records the successful run. It tries for up to a lease, during which the lock keeps the next
-    /// caller from reading the stamp.
-    async fn stamp(&self, held: &Held) {
-        let (client, Ok(name)) = (&self.request.plan.client, self.request.plan.name()) else {
-            return;
-        };
-        let keep = self.period.max(Duration::from_millis(1));
-        let give_up = Moment::now() + client.config().lease();
-        let stamp = || {
-            client.query(Some(name), (name.clone(), keep), |store, (name, keep)| {
-                store.stamp(name, *keep)
-            })
-        };
-        while let Err(error) = stamp().await {
-            if !held.is_held()
-                || Moment::now() > give_up
-                || client.sleep(BRIEF_RETRY).await.is_err()
-            {
-                return tracing::error!(name = &**name, %error, "the run was not stamped, so it may be repeated");
-            }
+    /// The name that has the cooldown, if the request is a valid one.
+    fn name(&self) -> Result<&Arc<str>, Error> {
+        let bad = |why: &str| Err(Error::Config(why.into()));
+        match self.request.plan.sorted_names()?.as_slice() {
+            _ if self.period > Self::MAX => bad("a cooldown can be at most ten years"),
+            [name] => Ok(name),
+            _ => bad(
+                "a cooldown belongs to one name; give the job a name of its own, and call lock_all inside its work",
+            ),
         }
     }
 }

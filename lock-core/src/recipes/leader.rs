@@ -44,15 +44,16 @@ impl<F: Form> Request<F> {
     /// If the lock is lost the work is dropped, and the campaign starts again, as it does through
     /// any outage. When the work returns, the leader steps down with its result. When `shutdown`
     /// resolves, a candidate returns `None`, and a leader's [`Term::stopping`] fires. A timeout
-    /// bounds each campaign; `try_lock` gives `None` if another leads.
+    /// bounds each campaign; `try_lock` gives `None` if another leads. With `slots(n)` there are up
+    /// to `n` leaders, and `shared()` is an error.
     ///
     /// ```
-    /// # lock_core::doctest(async |locks| {
+    /// # fencelock::doctest(async |locks| {
     /// let shutdown = tokio::time::sleep(std::time::Duration::from_millis(50));
-    /// let work = |term: lock_core::Term| async move {
+    /// let work = |term: fencelock::Term| async move {
     ///     println!("leading with token {}", term.token());
     ///     term.stopping().await;
-    ///     Ok::<_, lock_core::Error>(())
+    ///     Ok::<_, fencelock::Error>(())
     /// };
     /// locks.lock("scheduler").lead(shutdown, work).await?;
     /// # Ok(()) });
@@ -66,6 +67,7 @@ impl<F: Form> Request<F> {
         Fut: Future<Output = Result<T, E>>,
         E: From<Error>,
     {
+        self.plan.refuse_shared("lead")?;
         let (stop, stopping) = watch::channel(false);
         let mut shutdown = pin!(async {
             shutdown.await;

@@ -3,8 +3,12 @@
 mod cooldown;
 mod leader;
 mod owner;
+mod right_to_load;
 mod single_flight;
+mod stamps;
 
-pub use cooldown::{Cooldown, Run};
+pub use cooldown::{Cooldown, JobResult, Run};
 pub use leader::{Follower, Term};
 pub use owner::Owner;
+pub use single_flight::FailOpen;
+pub use stamps::ActiveCooldown;

@@ -14,7 +14,7 @@ use crate::{Request, Try};
 /// A `max_hold` on any of its guards bounds the claim, and so all of them.
 ///
 /// ```
-/// # lock_core::doctest(async |locks| {
+/// # fencelock::doctest(async |locks| {
 /// let owner = locks.owner();
 /// let outer = owner.lock("report").await?;
 /// let inner = owner.lock("report").await?;

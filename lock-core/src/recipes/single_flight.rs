@@ -1,135 +1,241 @@
 //! One load for a whole fleet: the cure for the cache stampede.
 
+use std::any::TypeId;
+use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::right_to_load::{Turn, is_outage, wait_for_turn};
+use crate::flight::{Flight, FlightKey};
 use crate::plan::Plan;
 use crate::store::Moment;
-use crate::{Error, Form, Guard, Held, Mode, Request};
+use crate::{Error, Form, Guard, Held, Loss, Request, Wait, telemetry};
 
-/// After so many waits that brought no value, a process queues to load instead of trying.
-const WAITS: usize = 3;
-
-/// What the flight's leader has once it has asked the store.
-enum LeaderOutcome<T> {
-    /// Another process has loaded the value.
-    Found(T),
-    /// This caller has the lock, and must load the value.
-    Load(Guard),
-    Refused(Error),
-}
+/// A [`Request`] whose `single_flight` goes on without the lock while the store is unavailable.
+#[derive(Debug)]
+#[must_use = "a request does nothing until it is run"]
+pub struct FailOpen<F = Wait>(Request<F>);
 
 impl<F: Form> Request<F> {
     /// Gets a value from a cache, and on a miss has one caller in the whole fleet load it.
     ///
-    /// `look` reads the cache. `load` makes the value **and writes it to the cache**. The callers
-    /// of one process share one claim, and when the value is there they all look again together.
-    /// If the loader fails, dies or is cancelled, one other takes over. A hit never touches the store.
+    /// `look` reads the cache. `load` makes the value **and writes it to the cache**. A hit never
+    /// touches the store. The lock's name must identify the value, because the callers in one process
+    /// share the outcome of a load:
+    ///
+    /// - If it succeeds, they look again. Those that still miss, as when the loader does not cache
+    ///   "not found", get a clone of its value.
+    /// - If it fails, its caller gets the error, and one other caller loads. If that load fails too,
+    ///   the rest get [`Error::LoadFailed`].
+    /// - If its caller is cancelled, or its process dies, one other caller takes over.
     ///
     /// ```
-    /// # lock_core::doctest(async |locks| {
+    /// # fencelock::doctest(async |locks| {
     /// let cache = std::sync::OnceLock::new();
-    /// let look = || async { Ok::<_, lock_core::Error>(cache.get().copied()) };
+    /// let look = || async { Ok::<_, fencelock::Error>(cache.get().copied()) };
     /// let load = |_held| async { Ok(*cache.get_or_init(|| 42)) };
     /// assert_eq!(locks.lock("answer").single_flight(look, load).await?, 42);
     /// # Ok(()) });
     /// ```
     pub async fn single_flight<T, E, Look, Load>(
         self,
-        mut look: impl FnMut() -> Look,
+        look: impl FnMut() -> Look,
         load: impl FnOnce(Held) -> Load,
     ) -> Result<F::Output<T>, E>
     where
+        T: Clone + Send + 'static,
         Look: Future<Output = Result<Option<T>, E>>,
         Load: Future<Output = Result<T, E>>,
         E: From<Error>,
     {
-        let (plan, deadline) = (&self.plan, self.plan.deadline());
-        let name = plan.name()?;
-        loop {
-            if let Some(value) = look().await? {
-                return Ok(F::done(value));
-            }
-            plan.client.keeper()?;
-            let flight = match plan.owner {
-                // An owner may hold the very lock that a flight's leader waits for, so it goes alone.
-                Some(_) => Arc::default(),
-                None => (plan.client.flights)
-                    .get_or_insert(name.clone(), |flight| flight.outcome.borrow().is_none()),
-            };
-            let mut outcome = flight.outcome.subscribe();
-            // At its deadline a caller asks the store itself: only the store can say that a lock
-            // is busy, or that the leader has held it for too long.
-            let takeover = plan.takeover_after.map(|age| Moment::now() + age);
-            let wait_until = deadline.into_iter().chain(takeover).min();
-            let _leading = tokio::select! {
-                biased;
-                _ = outcome.wait_for(Option::is_some) => None,
-                leading = plan.client.until(wait_until, flight.leader.lock()) => leading?,
-            };
-            let result = flight.outcome.borrow().clone();
-            if let Some(result) = result {
-                result?;
-                continue;
-            }
+        let result = get(&self.plan, look, load, None).await?;
+        Ok(result.map(F::done).or_else(F::refused)?)
+    }
 
-            let value = match load_or_wait(plan, deadline, &mut look).await? {
-                LeaderOutcome::Found(value) => value,
-                LeaderOutcome::Load(guard) => {
-                    let held = guard.held();
-                    let work = async {
-                        // Someone may have loaded it between the miss and the grant.
-                        let value = match look().await? {
-                            Some(value) => value,
-                            None => load(held).await?,
-                        };
-                        flight.outcome.send_replace(Some(Ok(())));
-                        Ok::<_, E>(value)
-                    };
-                    return guard.run(work).await.map(F::done);
-                }
-                LeaderOutcome::Refused(error) => {
-                    // The others would only wait out the same outage, one after another.
-                    if deadline.is_none() {
-                        flight.outcome.send_replace(Some(Err(error.clone())));
-                    }
-                    return Ok(F::refused(error)?);
-                }
-            };
-            flight.outcome.send_replace(Some(Ok(())));
-            return Ok(F::done(value));
-        }
+    /// Lets [`single_flight`](FailOpen::single_flight) go on when the store is down, paused, full or slow.
+    ///
+    /// Each process then loads once for all its callers, less than a second after the miss. Use it
+    /// where a few extra loads do no harm. A wrong URL or password is still an error.
+    ///
+    /// ```
+    /// use fencelock::{Error, Locks, MemoryStore};
+    ///
+    /// # fencelock::doctest(async |_| {
+    /// let store = MemoryStore::new();
+    /// store.set_down(true);
+    /// let locks = Locks::new(store);
+    ///
+    /// let look = || async { Ok::<_, Error>(None) };
+    /// let load = |_held| async { Ok(42) };
+    /// assert_eq!(locks.lock("answer").fail_open().single_flight(look, load).await?, 42);
+    /// # Ok(()) });
+    /// ```
+    pub fn fail_open(self) -> FailOpen<F> {
+        FailOpen(self)
     }
 }
 
-/// Gets the right to load, or waits for whoever has it.
+impl<F: Form> FailOpen<F> {
+    /// [`Request::single_flight`], whose `load` gets `None` if it runs without the lock.
+    ///
+    /// A load that has started is not dropped if the store then fails.
+    pub async fn single_flight<T, E, Look, Load>(
+        self,
+        look: impl FnMut() -> Look,
+        load: impl FnOnce(Option<Held>) -> Load,
+    ) -> Result<F::Output<T>, E>
+    where
+        T: Clone + Send + 'static,
+        Look: Future<Output = Result<Option<T>, E>>,
+        Load: Future<Output = Result<T, E>>,
+        E: From<Error>,
+    {
+        let result = get(&self.0.plan, look, load, Some(None)).await?;
+        Ok(result.map(F::done).or_else(F::refused)?)
+    }
+}
+
+/// One caller's whole call. The outer error is the caller's own, and the inner one is the lock's.
 ///
-/// The wait is a shared claim, so that one release lets all processes through at once.
-async fn load_or_wait<T, E, Look>(
+/// `without_lock` is what `load` gets if the store is unavailable. If it is `None`, the call fails then.
+async fn get<T, E, H: From<Held>, Look, Load>(
     plan: &Plan,
-    deadline: Option<Moment>,
-    look: &mut impl FnMut() -> Look,
-) -> Result<LeaderOutcome<T>, E>
+    mut look: impl FnMut() -> Look,
+    load: impl FnOnce(H) -> Load,
+    mut without_lock: Option<H>,
+) -> Result<Result<T, Error>, E>
 where
+    T: Clone + Send + 'static,
     Look: Future<Output = Result<Option<T>, E>>,
+    Load: Future<Output = Result<T, E>>,
     E: From<Error>,
 {
-    let (mut probe, mut reader) = (plan.clone(), plan.clone());
-    (probe.timeout, probe.takeover_after, reader.mode) = (Some(Duration::ZERO), None, Mode::Shared);
-    for _ in 0..WAITS {
-        match plan.client.until(deadline.filter(|_| !plan.is_try()), probe.acquire()).await? {
-            Some(Ok(guard)) => return Ok(LeaderOutcome::Load(guard)),
-            Some(Err(error @ Error::Unavailable { .. })) if plan.is_try() => {
-                return Ok(LeaderOutcome::Refused(error));
+    plan.refuse_shared("single_flight")?;
+    let (name, deadline, fails_open) =
+        (plan.first_name()?, plan.deadline(), without_lock.is_some());
+    if let Some(value) = look().await? {
+        return Ok(Ok(value));
+    }
+    let flight = join_flight::<T>(plan, fails_open)?;
+    let (guard, held, _leading) = loop {
+        // At its deadline a caller asks the store itself: only the store can say that a lock
+        // is busy, or that the leader has held it for too long.
+        let takeover = plan.takeover_after.map(|age| Moment::now() + age);
+        let wait_until = deadline.into_iter().chain(takeover).min();
+        let leading = tokio::select! {
+            biased;
+            () = flight.ended() => None,
+            leading = plan.client.until(wait_until, flight.leader.lock()) => leading?,
+        };
+        let turn = tokio::select! {
+            biased;
+            () = flight.ended() => None,
+            turn = wait_for_turn(plan, &flight, deadline, fails_open, &mut look) => Some(turn?),
+        };
+        match turn {
+            Some(Turn::Found(value)) => {
+                flight.succeed(&value);
+                return Ok(Ok(value));
             }
-            _ => {}
+            Some(Turn::Load(guard)) => {
+                let held = H::from(guard.held());
+                break (Some(guard), held, leading);
+            }
+            Some(Turn::Refused(error)) if fails_open && is_outage(&error) => {
+                if let Some(held) = without_lock.take_if(|_| leading.is_some()) {
+                    telemetry::loading_without_lock(name, &error);
+                    break (None, held, leading);
+                }
+                // Only the leader loads without the lock. To the others, it is the holder.
+                if deadline.is_some_and(|deadline| deadline <= Moment::now()) {
+                    return Ok(Err(plan.timed_out(name)));
+                }
+                plan.client.sleep(Duration::from_millis(100)).await?;
+            }
+            Some(Turn::Refused(error)) => {
+                // The others would only wait out the same outage, one after another.
+                if deadline.is_none() {
+                    flight.fail(error.clone());
+                }
+                return Ok(Err(error));
+            }
+            None => {
+                drop(leading);
+                let outcome =
+                    flight.outcome().unwrap_or(Err(Error::LoadFailed { name: name.to_string() }));
+                return Ok(look().await?.map_or(outcome, Ok));
+            }
         }
-        if let Err(error) = reader.acquire_by(deadline).await {
-            return Ok(LeaderOutcome::Refused(error));
+    };
+
+    let _panic_counts = CountsPanic { flight: &flight, name };
+    // Someone may have loaded it between the miss and the grant.
+    let work = async {
+        let found = look().await?;
+        match found {
+            Some(value) => Ok(value),
+            None => load(held).await,
         }
-        if let Some(value) = look().await? {
-            return Ok(LeaderOutcome::Found(value));
+    };
+    let result = match &guard {
+        Some(guard) if fails_open => protect_except_from_outage(guard, work).await,
+        Some(guard) => guard.protect(work).await,
+        None => Ok(work.await),
+    };
+    match &result {
+        Ok(Ok(value)) => flight.succeed(value),
+        _ => flight.note_failure(name),
+    }
+    // The release of a dropped guard goes on in the background, where an outage delays no caller.
+    if let Some(guard) = guard.filter(|_| !fails_open) {
+        let _ = guard.release().await;
+    }
+    result?.map(Ok)
+}
+
+fn join_flight<T: 'static>(plan: &Plan, fails_open: bool) -> Result<Arc<Flight>, Error> {
+    plan.client.keeper()?;
+    // An owner may hold the very lock that a flight's leader waits for, so it goes alone.
+    if plan.owner.is_some() {
+        return Ok(Arc::default());
+    }
+    let key = FlightKey {
+        names: plan.sorted_names()?.clone(),
+        value_type: TypeId::of::<T>(),
+        fails_open,
+    };
+    Ok(plan.client.flights.get_or_insert(key, |flight| !flight.has_ended()))
+}
+
+/// Like [`Guard::protect`], but the work goes on if the lock is lost through a fault of the store.
+async fn protect_except_from_outage<T>(
+    guard: &Guard,
+    work: impl Future<Output = T>,
+) -> Result<T, Error> {
+    let taken_away = async {
+        match guard.lost().await {
+            Error::Lost { cause: Loss::Expired | Loss::Gone, .. } => pending().await,
+            error => error,
+        }
+    };
+    tokio::select! {
+        biased;
+        error = taken_away => Err(error),
+        output = work => Ok(output),
+    }
+}
+
+/// Counts a load that panics as a failure. Otherwise it would look like a cancelled one, and every
+/// caller would load in turn.
+struct CountsPanic<'a> {
+    flight: &'a Flight,
+    name: &'a str,
+}
+
+impl Drop for CountsPanic<'_> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.flight.note_failure(self.name);
         }
     }
-    Ok(plan.acquire_by(deadline).await.map_or_else(LeaderOutcome::Refused, LeaderOutcome::Load))
 }

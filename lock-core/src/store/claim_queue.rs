@@ -52,8 +52,8 @@ pub struct Context<'a> {
 /// The conformance suite holds every other store to the same answers.
 ///
 /// ```
-/// # use lock_core::store::{Claim, ClaimId, ClaimQueue, Context, Moment, Op, State};
-/// # use lock_core::{Mode, Token};
+/// use fencelock::store::{Claim, ClaimId, ClaimQueue, Context, Moment, Op, State};
+/// use fencelock::{Mode, Token};
 /// let config = "memory://".parse()?;
 /// let context = Context { config: &config, client: 0, now: Default::default(), sent: Moment::now() };
 /// let claim = || Claim { name: "report".into(), id: ClaimId::random(), mode: Mode::Exclusive };

@@ -13,11 +13,11 @@ use crate::{Config, Safety};
 /// began, and asks [`check_pause`](Self::check_pause) before it adds or grants a claim.
 ///
 /// ```
-/// # use lock_core::store::{Epoch, StoreError};
+/// use fencelock::store::{Epoch, StoreError};
 /// let config = "memory://?max_lease=10s".parse()?;
 /// assert!(matches!(Epoch::after_uptime(3).check_pause(&config), Err(StoreError::Paused(_))));
 /// assert!(Epoch::after_uptime(3600).check_pause(&config).is_ok());
-/// # Ok::<(), lock_core::Error>(())
+/// # Ok::<(), fencelock::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Epoch {

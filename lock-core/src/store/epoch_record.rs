@@ -157,7 +157,7 @@ impl fmt::Display for EpochRecord {
 /// changed, and at least once a lease:
 ///
 /// ```
-/// # use lock_core::store::{EpochTracker, ServerState};
+/// use fencelock::store::{EpochTracker, ServerState};
 /// # let (config, tracker) = ("memory://".parse()?, EpochTracker::default());
 /// let (found, now) = (None, 1_800_000_000_000); // read from the store
 /// let partition = Default::default();
@@ -166,7 +166,7 @@ impl fmt::Display for EpochRecord {
 /// // If `record` differs from `found`, write it unless that has changed. If it has, start again.
 /// tracker.accept(partition, &record).expect("no other token_offset");
 /// assert!(record.epoch(now).check_pause(&config).is_err());
-/// # Ok::<(), lock_core::Error>(())
+/// # Ok::<(), fencelock::Error>(())
 /// ```
 #[derive(Debug, Default)]
 pub struct EpochTracker(Mutex<Known>);

@@ -19,7 +19,7 @@ pub struct Partition(pub u64);
 /// calls. They also bound its logins, since each login is a part of some call.
 ///
 /// ```
-/// let mut limits = lock_core::store::Limits::default();
+/// let mut limits = fencelock::store::Limits::default();
 /// limits.renewals_in_flight = 8;
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,4 +1,4 @@
-//! What a backend implements, and the parts that backends share.
+//! For the authors of backends: the trait to implement, and the parts that backends share.
 
 mod claim_queue;
 mod epoch;

@@ -109,7 +109,7 @@ async fn a_full_server_is_waited_for_by_lock_alone() {
     let (locks, link, _) = connect();
     link.state().error = Some(StoreError::Overloaded("too many connections".into()));
     let waiter = tokio::spawn(locks.lock("report").into_future());
-    assert_eq!(locks.health().await, Ok(Health::Overloaded));
+    assert_eq!(locks.health().await, Health::Overloaded);
     assert!(matches!(locks.try_lock("other").await, Err(Error::Unavailable { .. })));
     let start = Instant::now();
     assert!(matches!(locks.ready().await, Err(Error::Unavailable { .. })));

@@ -155,6 +155,18 @@ pub async fn store_that_hangs_is_an_error_and_not_busy(setup: &dyn Setup) {
     down_is_not_busy(setup, Proxy::hang).await;
 }
 
+pub async fn ready_replaces_a_closed_connection_and_health_sees_a_silent_store(setup: &dyn Setup) {
+    let stage = Stage::new(setup, LONG_LEASE).await;
+    let locks = stage.proxied("idle").await;
+    for pause in [0, 0, 200] {
+        stage.proxy.break_connections(Break::Reset);
+        sleep(Duration::from_millis(pause)).await;
+        locks.ready().await.unwrap();
+    }
+    stage.proxy.hang();
+    assert!(matches!(locks.health().await, fencelock::Health::Down(Error::Unavailable { .. })));
+}
+
 async fn short_outage_loses_nothing(setup: &dyn Setup, take_down: fn(&Proxy)) {
     let stage = Stage::new(setup, LONG_LEASE).await;
     let mut guard = stage.proxied("holder").await.lock(JOB).await.unwrap();

@@ -2,8 +2,8 @@
 
 use lock_tests::Harness;
 use lock_tests::history::History;
-use lock_tests::servers::{LEASE, Setup, mysql, scratch};
-use lock_tests::worker::{JOB, Report, now};
+use lock_tests::servers::{LEASE, Proxy, Setup, mysql, scratch};
+use lock_tests::worker::{JOB, LOAD_TIME, Report, now};
 use sqlx::MySqlPool;
 
 use crate::fleet::Fleet;
@@ -44,6 +44,33 @@ pub async fn thousand_callers_load_once(setup: &dyn Setup) {
 
 pub async fn killed_loader_has_one_successor(setup: &dyn Setup) {
     assert_eq!(stampede(setup, true).await, (2, 750));
+}
+
+/// Has 250 callers in each of 4 processes do `job` after `strike`, and gives the number of loads.
+async fn bad_day(job: &str, url: &str, strike: impl FnOnce()) -> usize {
+    let mut fleet = Fleet::start(4, job, url, &[]);
+    fleet.until_all_say(Report::Ready).await;
+    strike();
+    fleet.finish().await;
+    let waited =
+        |report: &Report| if let Report::Waited(span) = report { Some(*span) } else { None };
+    let waits: Vec<_> = fleet.log.iter().filter_map(waited).collect();
+    assert_eq!(waits.len(), 1000);
+    let (loads, longest) = (fleet.count(began), waits.iter().max().unwrap());
+    println!("{job}: {loads} loads of {LOAD_TIME:?}, and the longest wait was {longest:?}");
+    loads
+}
+
+pub async fn failing_origin_gets_at_most_two_loads_from_each_process(setup: &dyn Setup) {
+    let loads = bad_day("miss-failing", &Stage::new(setup, LONG_LEASE).await.url, || ()).await;
+    assert!((4..=8).contains(&loads), "{loads} loads");
+}
+
+pub async fn stopped_store_lets_each_process_load_once(setup: &dyn Setup) {
+    for stop in [Proxy::refuse, Proxy::hang] {
+        let stage = Stage::new(setup, LONG_LEASE).await;
+        assert_eq!(bad_day("miss-fail-open", &stage.proxied_url(), || stop(&stage.proxy)).await, 4);
+    }
 }
 
 pub async fn job_started_by_five_processes_runs_once(setup: &dyn Setup) {

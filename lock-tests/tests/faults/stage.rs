@@ -44,11 +44,15 @@ impl<'a> Stage<'a> {
         Self { setup, url, direct, proxy: Proxy::start(port).await, port }
     }
 
+    /// The store's URL through the proxy.
+    pub fn proxied_url(&self) -> String {
+        let address = |port: u16| format!("127.0.0.1:{port}");
+        self.url.replace(&address(self.port), &address(self.proxy.port()))
+    }
+
     /// A new client behind the proxy.
     pub async fn proxied(&self, label: &str) -> Locks {
-        let address = |port: u16| format!("127.0.0.1:{port}");
-        let url = self.url.replace(&address(self.port), &address(self.proxy.port()));
-        fencelock::connect(format!("{url}&label={label}")).await.unwrap()
+        fencelock::connect(format!("{}&label={label}", self.proxied_url())).await.unwrap()
     }
 
     pub async fn queue(&self) -> Queue {

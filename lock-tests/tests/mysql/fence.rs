@@ -5,7 +5,7 @@ use lock_mysql::{FenceError, create_fence_table, fence};
 use lock_tests::servers::eventually;
 use sqlx::MySqlPool;
 
-use crate::client::Database;
+use crate::client::{Database, STEADY};
 
 on_both!(
     the_current_token_passes_twice_and_a_stale_one_fails,
@@ -13,6 +13,7 @@ on_both!(
     a_token_that_was_rolled_back_fences_nobody,
     a_missing_table_is_an_error_that_commits_nothing,
     the_plain_sql_of_the_docs_shares_the_fence,
+    a_token_binds_and_decodes_and_a_query_runs_under_a_lock,
 );
 
 fn token(value: i64) -> Token {
@@ -103,4 +104,15 @@ async fn the_plain_sql_of_the_docs_shares_the_fence(db: Database) {
         [false, true, true]
     );
     assert!(matches!(write(&pool, "n", 5).await, Err(FenceError::Stale { .. })));
+}
+
+async fn a_token_binds_and_decodes_and_a_query_runs_under_a_lock(db: Database) {
+    let (pool, locks) = (pool(&db).await, db.client(STEADY).await.into_locks());
+    let echo = |token: Token| {
+        sqlx::query_scalar::<_, Token>("SELECT CAST(? AS SIGNED)").bind(token).fetch_one(&pool)
+    };
+    assert_eq!(echo(token(i64::MAX)).await.unwrap(), token(i64::MAX));
+    let first = locks.lock("n").with(|held| echo(held.token())).await.unwrap().unwrap();
+    assert!(first < locks.lock("n").run(|held| echo(held.token())).await.unwrap());
+    assert!(sqlx::query_scalar::<_, Token>("SELECT 0").fetch_one(&pool).await.is_err());
 }

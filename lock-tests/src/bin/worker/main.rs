@@ -82,6 +82,8 @@ async fn work_and_stay(job: &str, url: &str, worker: usize, rest: &[&str]) {
         ("miss", [cache, callers]) => {
             recipes::miss(locks, worker, cache.as_ref(), callers.parse().unwrap()).await
         }
+        ("miss-failing", []) => recipes::miss_on_a_bad_day(locks, worker, false).await,
+        ("miss-fail-open", []) => recipes::miss_on_a_bad_day(locks, worker, true).await,
         ("schedule", []) => recipes::schedule(locks, worker).await,
         ("transfer", [database]) => transfer::transfer(locks, worker, database).await,
         _ => panic!("unknown job {job:?}, or wrong arguments"),

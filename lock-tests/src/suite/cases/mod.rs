@@ -118,6 +118,8 @@ macro_rules! each_case {
             single_flight_outlives_a_failed_loader
             single_flight_outlives_a_dead_loader
             cooldown_runs_a_job_once
+            cooldown_counts_from_the_start
+            cooldown_is_shown_and_cleared
             leader_is_replaced_and_campaigns_again
             leader_winds_down_under_the_lock
             lock_all_never_deadlocks

@@ -85,6 +85,54 @@ pub async fn cooldown_runs_a_job_once(case: &Case) {
     assert!(start.elapsed() >= LEASE * 19 / 10);
 }
 
+/// Cooldowns are shown with their time left and listed by prefix, and one that is cleared lets its job run.
+pub async fn cooldown_is_shown_and_cleared(case: &Case) {
+    let ([a, b], period) = (case.clients().await, LEASE * 2);
+    let job =
+        async |name: &str| a.lock(name).cooldown(period).with(|_| sleep(LEASE / 10)).await.unwrap();
+    let (longest, start) = (format!("a{}", "é".repeat(511)), Instant::now());
+    let names = ["a*", "a*/{1}:%", &longest, "b"];
+    assert_eq!(join_all(names.map(job)).await, [Run::Ran(()); 4]);
+    // A backend may implement only `stamped`.
+    let shown = match b.inspect_cooldown("a*").await {
+        Err(Error::Config(why)) if why.contains("must implement inspect_stamp") => return,
+        shown => shown.unwrap().expect("the cooldown is shown"),
+    };
+    assert!(
+        shown.left + shown.ago <= period - LEASE / 20,
+        "the run's own time does not count: {shown:?}"
+    );
+    assert!(shown.left + start.elapsed() + LEASE / 20 >= period, "{shown:?}");
+
+    let listed = async |prefix: &str| -> Vec<String> {
+        b.list_cooldowns(prefix).await.unwrap().into_iter().map(|cooldown| cooldown.name).collect()
+    };
+    let (all, some) = tokio::join!(listed(""), listed("a*"));
+    assert_eq!(
+        (all, some),
+        (names.map(String::from).into(), vec![names[0].into(), names[1].into()])
+    );
+    assert_eq!(b.clear_cooldown("b").await, Ok(true));
+    assert_eq!(b.inspect_cooldown("b").await, Ok(None));
+    assert_eq!(job("b").await, Run::Ran(()));
+}
+
+/// A run that outlasts its period makes the calls skip that waited for it, and no later one.
+pub async fn cooldown_counts_from_the_start(case: &Case) {
+    let [a, b] = case.clients().await;
+    let job = |client: &Client| client.lock("x").cooldown(LEASE / 10);
+    let waiter = job(&a).with(async |_| {
+        let waiter = tokio::spawn(job(&b).with(async |_| ()));
+        until("the call waits", async || !a.inspect("x").await.unwrap().waiters.is_empty()).await;
+        sleep(LEASE / 2).await;
+        Ok::<_, ()>(waiter)
+    });
+    let Ok(Run::Ran(Ok(waiter))) = waiter.await else { panic!("the job did not run") };
+    assert!(matches!(waiter.await.unwrap(), Ok(Run::Skipped { .. })));
+    sleep(LEASE / 100).await;
+    assert_eq!(job(&b).with(async |_| ()).await, Ok(Run::Ran(())));
+}
+
 /// A dead leader is followed by one other, and campaigns again when it is back.
 pub async fn leader_is_replaced_and_campaigns_again(case: &Case) {
     let (clients, observer): ([Client; 2], _) = (case.clients().await, case.client().await);
