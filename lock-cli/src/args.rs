@@ -64,30 +64,32 @@ pub(crate) enum Action {
                                 fencelock run [OPTIONS] NAME -c 'SHELL LINE'")]
     Run(Run),
 
-    /// Show a lock's holders and waiters, in order
-    #[command(after_help = "Example:\n  fencelock status deploy --json")]
+    /// Show a lock's holders and waiters, in order, and its cooldown
+    #[command(
+        after_help = "Examples:\n  fencelock status deploy --json\n  fencelock status deploy --watch"
+    )]
     Status {
         /// The lock's name
         #[arg(value_parser = name)]
         name: String,
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
+        #[command(flatten)]
+        view: View,
     },
 
-    /// Show every lock that is held
+    /// Show every lock that is held or in its cooldown
     #[command(after_help = "Example:\n  fencelock list backup:")]
     List {
         /// Only names that start with this
         #[arg(value_parser = name)]
         prefix: Option<String>,
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
+        #[command(flatten)]
+        view: View,
     },
 
-    /// Revoke a lock's holders; the next starts once they have let go
-    #[command(after_help = "Example:\n  fencelock break deploy --token 1742")]
+    /// Revoke a lock's holders, or end its cooldown
+    #[command(
+        after_help = "Examples:\n  fencelock break deploy --token 1742\n  fencelock break backup --cooldown"
+    )]
     Break {
         /// The lock's name
         #[arg(value_parser = name)]
@@ -98,11 +100,25 @@ pub(crate) enum Action {
         /// Also remove another library's holder, which cannot be told and may work on
         #[arg(long)]
         force: bool,
+        /// End the cooldown, so that the next run is not skipped, and leave the holders alone
+        #[arg(long, conflicts_with_all = ["token", "force"])]
+        cooldown: bool,
     },
 
     /// Tell whether the store is fit for locks, and what to change
     #[command(after_help = "Example:\n  fencelock check --url redis://127.0.0.1:6379")]
     Check,
+}
+
+#[derive(Clone, Copy, clap::Args)]
+pub(crate) struct View {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+
+    /// Keep showing it as it changes, until Ctrl-C
+    #[arg(short, long)]
+    pub watch: bool,
 }
 
 #[derive(clap::Args)]
@@ -134,7 +150,7 @@ pub(crate) struct Run {
     #[arg(allow_negative_numbers = true)]
     pub conflict_exit_code: u8,
 
-    /// Skip, with status 0, if a run on any host succeeded this recently
+    /// Skip, with status 0, if a successful run on any host started this recently
     #[arg(long, value_name = "DURATION", value_parser = duration, allow_hyphen_values = true)]
     pub cooldown: Option<Duration>,
 
@@ -154,6 +170,14 @@ pub(crate) struct Run {
     #[arg(long)]
     pub verbose: bool,
 
+    /// Only here to be refused with an explanation
+    #[arg(short, long, hide = true)]
+    pub unlock: bool,
+
+    /// Only here to be refused with an explanation
+    #[arg(short = 'F', long, hide = true)]
+    pub no_fork: bool,
+
     /// Run this line with $SHELL
     #[arg(short = 'c', long = "command", value_name = "SHELL LINE", conflicts_with = "command")]
     #[arg(allow_hyphen_values = true)]
@@ -164,7 +188,7 @@ pub(crate) struct Run {
     pub name: String,
 
     /// The command and its arguments
-    #[arg(required_unless_present = "line", trailing_var_arg = true)]
+    #[arg(trailing_var_arg = true)]
     #[arg(value_hint = ValueHint::CommandWithArguments)]
     pub command: Vec<OsString>,
 }

@@ -3,12 +3,14 @@
 use std::time::{Duration, Instant};
 
 use fencelock::store::ClaimId;
-use fencelock::{Error, Finding, Locks};
+use fencelock::{Error, Finding, Health, Locks, Safety};
 
 use crate::columns::align;
 use crate::exit::Exit;
-use crate::output::print;
-use crate::text::human;
+use crate::output::{print, say};
+use crate::text::{human, paused};
+
+const RELAXED: &str = "relaxed: there is no pause, so a loss of data can give a lock two holders";
 
 pub(crate) async fn check(locks: &Locks) -> Result<(), Exit> {
     let config = locks.config();
@@ -28,7 +30,9 @@ pub(crate) async fn check(locks: &Locks) -> Result<(), Exit> {
         let fix = fix.iter().map(|fix| [String::new(), String::new(), format!("fix: {fix}")]);
         [[verdict.into(), topic.to_string(), found.clone()]].into_iter().chain(fix)
     });
-    print(&align(["RESULT", "TOPIC", "FOUND"], rows))?;
+    let relaxed =
+        (config.safety() == Safety::Relaxed).then(|| ["note", "safety", RELAXED].map(String::from));
+    print(&align(["RESULT", "TOPIC", "FOUND"], rows.chain(relaxed)))?;
     match trial {
         // The store's settings are at fault, and not what was typed.
         Err(unfit @ Error::Config(_)) => Err(Exit::no(unfit)),
@@ -40,6 +44,9 @@ pub(crate) async fn check(locks: &Locks) -> Result<(), Exit> {
 
 /// Takes a name that nobody else has, asks for it again, and releases it.
 async fn try_a_lock(locks: &Locks) -> Result<[Finding; 2], Error> {
+    if let Health::Paused(left) = locks.health().await {
+        say(paused(left));
+    }
     locks.ready().await?;
     let name = format!("fencelock-check-{}", ClaimId::random());
     let guard = locks.lock(&name).await?;

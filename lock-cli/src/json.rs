@@ -1,8 +1,9 @@
 //! `status` and `list` for programs. Scripts rely on these fields, so they are only ever added to.
 
-use fencelock::{Entry, Mode, Queue, Token};
+use fencelock::{Entry, Mode, Token};
 use serde::Serialize;
 
+use crate::show;
 use crate::text::is_hidden;
 
 #[derive(Serialize)]
@@ -10,6 +11,14 @@ struct Lock<'a> {
     name: &'a str,
     holders: Vec<Claim<'a>>,
     waiters: Vec<Claim<'a>>,
+    cooldown: Option<Cooldown>,
+    prefix: &'a str,
+}
+
+#[derive(Serialize)]
+struct Cooldown {
+    left_ms: u128,
+    ended_ago_ms: u128,
 }
 
 #[derive(Serialize)]
@@ -24,19 +33,24 @@ struct Claim<'a> {
     foreign: bool,
 }
 
-pub(crate) fn status(queue: &Queue) -> String {
-    line(&lock(queue))
+pub(crate) fn status(found: &show::Lock, prefix: &str) -> String {
+    line(&lock(found, prefix))
 }
 
-pub(crate) fn list(queues: &[Queue]) -> String {
-    line(&queues.iter().map(lock).collect::<Vec<_>>())
+pub(crate) fn list(found: &[show::Lock], prefix: &str) -> String {
+    line(&found.iter().map(|found| lock(found, prefix)).collect::<Vec<_>>())
 }
 
-fn lock(queue: &Queue) -> Lock<'_> {
+fn lock<'a>(show::Lock { queue, cooldown }: &'a show::Lock, prefix: &'a str) -> Lock<'a> {
     Lock {
         name: &queue.name,
         holders: queue.holders.iter().map(claim).collect(),
         waiters: queue.waiters.iter().map(claim).collect(),
+        cooldown: cooldown.as_ref().map(|cooldown| Cooldown {
+            left_ms: cooldown.left.as_millis(),
+            ended_ago_ms: cooldown.ago.as_millis(),
+        }),
+        prefix,
     }
 }
 

@@ -11,6 +11,8 @@ mod password;
 mod revoke;
 #[cfg(target_os = "linux")]
 mod run;
+mod screen;
+mod show;
 mod table;
 mod text;
 mod usage;
@@ -18,11 +20,12 @@ mod usage;
 use std::process::ExitCode;
 
 use clap::CommandFactory;
-use fencelock::Locks;
+use fencelock::{Config, Locks};
 
 use crate::args::{Action, Args, Command};
 use crate::exit::Exit;
 use crate::output::{print, say};
+use crate::show::Subject;
 
 fn main() -> ExitCode {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
@@ -61,8 +64,13 @@ async fn on_store(url: Option<String>, action: Action) -> Result<(), Exit> {
         Exit::usage("no store is given; pass --url or set FENCELOCK_URL, as in redis://HOST:6379")
     })?;
     log::print_errors();
-    // `connect` would cost a round trip, and wait out a store's pause even under `-n`.
-    let locks = fencelock::connect_lazy(url)?;
+    let config = match &action {
+        #[cfg(target_os = "linux")]
+        Action::Run(args) => run::with_label(&url, args)?,
+        _ => url.parse::<Config>()?,
+    };
+    // `connect` would cost a round trip, and make `status` wait out a store's pause.
+    let locks = fencelock::connect_lazy(config)?;
     let result = act(&locks, action).await;
     if let (Err(error), Ok(())) = (locks.close().await, &result) {
         say(format_args!("the lock is left to expire: {error}"));
@@ -76,15 +84,14 @@ async fn act(locks: &Locks, action: Action) -> Result<(), Exit> {
         Action::Run(args) => run::run(locks, &args).await,
         #[cfg(not(target_os = "linux"))]
         Action::Run(_) => Err(Exit::cannot_start("run needs Linux, to stop all that it starts")),
-        Action::Status { name, json } => {
-            let queue = locks.inspect(name).await?;
-            print(&if json { json::status(&queue) } else { table::status(&queue) })
+        Action::Status { name, view } => show::show(locks, Subject::Lock(&name), view).await,
+        Action::List { prefix, view } => {
+            show::show(locks, Subject::List(&prefix.unwrap_or_default()), view).await
         }
-        Action::List { prefix, json } => {
-            let queues = locks.list(prefix.unwrap_or_default()).await?;
-            print(&if json { json::list(&queues) } else { table::list(&queues) })
+        Action::Break { name, cooldown: true, .. } => revoke::end_cooldown(locks, &name).await,
+        Action::Break { name, token, force, .. } => {
+            revoke::revoke(locks, &name, token, force).await
         }
-        Action::Break { name, token, force } => revoke::revoke(locks, &name, token, force).await,
         Action::Check => check::check(locks).await,
     }
 }

@@ -10,12 +10,16 @@ use crate::text::escape;
 
 /// Writes to standard output. A reader that has had enough, such as `head`, is no failure.
 pub(crate) fn print(text: &str) -> Result<(), Exit> {
+    print_to_reader(text).map(drop)
+}
+
+/// Like [`print()`], and says whether the reader is still there.
+pub(crate) fn print_to_reader(text: &str) -> Result<bool, Exit> {
     let mut out = std::io::stdout().lock();
     match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
-            Err(Exit::cannot_write(format_args!("cannot write the output: {error}")))
-        }
-        _ => Ok(()),
+        Ok(()) => Ok(true),
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
+        Err(error) => Err(Exit::cannot_write(format_args!("cannot write the output: {error}"))),
     }
 }
 

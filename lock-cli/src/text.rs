@@ -18,6 +18,23 @@ pub(crate) fn escape(text: &str) -> String {
     shown
 }
 
+/// Says where a lock was looked for, since one that is held under another prefix looks free.
+pub(crate) fn looked_under(prefix: &str) -> String {
+    match prefix {
+        "" => "with no prefix; if the application has one, add prefix=NAME to the URL".into(),
+        _ => format!("under the prefix {prefix:?}"),
+    }
+}
+
+/// Why the command waits for a store in its pause. What matters most comes first.
+pub(crate) fn paused(left: Duration) -> String {
+    format!(
+        "the store is paused for another {}: it is new to this prefix, or may have lost its locks \
+         in a restart, failover or flush (in development, set safety=relaxed)",
+        human(left)
+    )
+}
+
 /// A duration in its two greatest units.
 pub(crate) fn human(span: Duration) -> String {
     match span.as_secs() {

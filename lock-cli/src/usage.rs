@@ -3,19 +3,44 @@
 use clap::Parser;
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 
-use crate::args::Args;
+use crate::args::{Action, Args, Command, Run};
 use crate::exit::Exit;
 use crate::password::without_login;
 
 /// The arguments, or `None` once the help or the version is printed.
 pub(crate) fn parse() -> Result<Option<Args>, Exit> {
     match Args::try_parse() {
-        Ok(args) => Ok(Some(args)),
+        Ok(args) => match &args.command {
+            Command::OnStore(Action::Run(run)) if let Some(why) = refusal(run) => {
+                Err(Exit::usage(why))
+            }
+            _ => Ok(Some(args)),
+        },
         Err(help) if !help.use_stderr() => {
             let _ = help.print();
             Ok(None)
         }
         Err(error) => Err(Exit::usage(one_line(error))),
+    }
+}
+
+/// Why `run` cannot do this. Most of these are forms of flock, which scripts bring along.
+fn refusal(run: &Run) -> Option<&'static str> {
+    let has_command = run.line.is_some() || !run.command.is_empty();
+    if run.unlock {
+        Some(
+            "-u is not supported: the lock is released when the command ends; to free another's lock, write fencelock break NAME",
+        )
+    } else if run.no_fork {
+        Some(
+            "-F is not supported: fencelock must keep running to renew the lock; leave it out, as signals and the exit status are passed on",
+        )
+    } else if !has_command && run.name.parse::<u32>().is_ok() {
+        Some(
+            "locking a file descriptor is not supported: fencelock must keep running to renew the lock; write fencelock run NAME COMMAND, or put the locked lines in -c '...'",
+        )
+    } else {
+        (!has_command).then_some("give a <COMMAND> or -c after the lock's name; see --help")
     }
 }
 

@@ -30,10 +30,14 @@ fn shell(line: &str) -> (i32, String, String) {
 fn mistake_gives_64_and_one_line_that_says_what_to_type() {
     let long = "n".repeat(1025);
     let url = format!("redis://127.0.0.1:{}", lock_tests::servers::free_port());
-    let mistakes: [(&[&str], &str); 20] = [
+    let mistakes: [(&[&str], &str); 24] = [
         (&[], "run, status, list"),
         (&["stats", "job"], "stats"),
         (&["run", "job"], "<COMMAND>"),
+        (&["run", "-n", "9"], "file descriptor is not supported"),
+        (&["run", "-u", "9"], "fencelock break NAME"),
+        (&["run", "-F", "job", "true"], "-F is not supported"),
+        (&["break", "job", "--cooldown", "--force"], "cannot be used with"),
         (&["run", "--bogus", "job", "true"], "--bogus"),
         (&["run", "job", "-c", "true", "extra"], "cannot be used with"),
         (&["run", "-w", "-1", "job", "true"], "such as 30 or 0.5"),

@@ -14,9 +14,10 @@ mod work;
 
 use std::ffi::OsString;
 use std::io::IsTerminal;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
-use fencelock::{Error, Held, Locks, Request};
+use fencelock::{Config, Error, Health, Held, Locks, Request};
 use futures_util::FutureExt;
 use tokio::time::sleep;
 
@@ -26,10 +27,25 @@ use self::signals::Signals;
 use crate::args::Run;
 use crate::exit::Exit;
 use crate::output::say;
-use crate::text::human;
+use crate::password::without_login;
+use crate::text::{human, paused};
 
 /// A free lock on a nearby store is granted within this, and then costs no other request.
 const PROMPT: Duration = Duration::from_millis(50);
+
+/// A store that pauses again and again must not make the commands of `-n` pile up.
+const MOST_PAUSES: usize = 3;
+
+/// Unless the URL has a label, the default one also names the program. Its arguments may be secret.
+pub(crate) fn with_label(url: &str, args: &Run) -> Result<Config, Error> {
+    let defaults: Config = "memory://".parse()?;
+    let program = command(args).into_iter().next().unwrap_or_default();
+    let program = without_login(&program.to_string_lossy());
+    let program = Path::new(&program).file_name().unwrap_or_default().to_string_lossy();
+    let mut label = format!("{} {program}", defaults.label());
+    label.truncate(label.floor_char_boundary(255));
+    defaults.with_label(label)?.with_url(url)
+}
 
 pub(crate) async fn run(locks: &Locks, args: &Run) -> Result<(), Exit> {
     if locks.config().scheme() == "memory" {
@@ -56,7 +72,7 @@ pub(crate) async fn run(locks: &Locks, args: &Run) -> Result<(), Exit> {
     let reach = async {
         sleep(PROMPT).await;
         if !job.has_started()
-            && let Err(error) = locks.health().await
+            && let Health::Down(error) = locks.health_within(Duration::MAX).await
             && !job.has_started()
         {
             return Err(Exit::from(error));
@@ -112,18 +128,28 @@ async fn under_lock(locks: &Locks, args: &Run, job: &Job, progress: &Progress) -
         let request = request(locks, args, timeout);
         let Some(period) = args.cooldown else { return request.run(work).await };
         if let fencelock::Run::Skipped { ago } = request.cooldown(period).run(work).await? {
-            note(format!("skipped: a run of {name:?} succeeded {} ago", human(ago)));
+            note(format!("skipped: a successful run of {name:?} ended {} ago", human(ago)));
         }
         Ok(())
     };
     let timeout = args.nonblock.then_some(Duration::ZERO).or(args.timeout);
-    let mut result = attempt(timeout).await;
-    // On a slow link, logging in can use up a short timeout. `-w` must work wherever `-n` does.
-    if matches!(result, Err(Failed::Lock(Error::Unavailable { .. })))
-        && timeout.is_some_and(|timeout| !timeout.is_zero())
-    {
-        result = attempt(Some(Duration::ZERO)).await;
-    }
+    let mut pauses = 0..MOST_PAUSES;
+    let result = loop {
+        let mut result = attempt(timeout).await;
+        // On a slow link, logging in can use up a short timeout. `-w` must work wherever `-n` does.
+        if matches!(result, Err(Failed::Lock(Error::Unavailable { .. })))
+            && timeout.is_some_and(|timeout| !timeout.is_zero())
+        {
+            result = attempt(Some(Duration::ZERO)).await;
+        }
+        // `-n` and `-w` limit the wait for another holder. A pause is none, and must not cost a run.
+        let Err(Failed::Lock(error)) = &result else { break result };
+        let Some((left, _)) = error.retry_after().zip(pauses.next()) else { break result };
+        if args.verbose && !std::io::stderr().is_terminal() {
+            say(paused(left));
+        }
+        sleep(left).await;
+    };
     result.map_err(|failed| match failed {
         Failed::Lock(Error::TimedOut { .. }) => {
             note(format!("lock {name:?} is busy"));

@@ -1,15 +1,15 @@
 //! The line that a terminal shows during a wait.
 
 use std::cell::Cell;
-use std::io::{IsTerminal, Write, stderr};
+use std::io::{Write, stderr};
 use std::time::{Duration, Instant};
 
-use fencelock::{Locks, Queue, Token};
+use fencelock::{Health, Locks, Queue, Token};
 use tokio::time::sleep;
-use unicode_width::UnicodeWidthChar;
 
 use super::tree;
-use crate::text::{escape, human};
+use crate::screen;
+use crate::text::{escape, human, paused};
 
 /// A shorter wait shows nothing.
 const DELAY: Duration = Duration::from_millis(250);
@@ -23,8 +23,7 @@ pub(super) struct Progress {
 
 impl Progress {
     pub(super) fn new() -> Self {
-        let is_able = std::env::var_os("TERM").is_none_or(|term| term != "dumb");
-        let wanted = Cell::new(is_able && stderr().is_terminal());
+        let wanted = Cell::new(screen::can_redraw(&stderr()));
         Self { since: Instant::now(), wanted, shown: Cell::new(false) }
     }
 
@@ -33,13 +32,19 @@ impl Progress {
         let (label, mut ours) = (locks.config().label(), None);
         sleep(DELAY).await;
         while self.wanted.get() {
-            let state = match locks.inspect(name).await {
+            let mut state = match locks.inspect(name).await {
                 Ok(queue) => describe(&queue, label, &mut ours),
                 Err(error) => error.to_string(),
             };
+            // A store in its pause takes no new claim.
+            if ours.is_none()
+                && let Health::Paused(left) = locks.health().await
+            {
+                state = paused(left);
+            }
             if self.wanted.get() && is_in_foreground() {
                 let waited = human(self.since.elapsed());
-                draw(&fit(&escape(&format!("waiting {waited}: {state}")), columns()));
+                draw(&escape(&format!("waiting {waited}: {state}")));
                 self.shown.set(true);
             }
             sleep(REFRESH).await;
@@ -72,37 +77,12 @@ fn describe(queue: &Queue, label: &str, ours: &mut Option<Token>) -> String {
     format!("{place} in line, held by {who}{age}{}", more.unwrap_or_default())
 }
 
-/// A line that wraps cannot be drawn over, so it leaves room for the cursor and an echoed `^C`.
-fn fit(line: &str, columns: usize) -> String {
-    let mut width = 0;
-    let fits = |c: &char| {
-        width += c.width().unwrap_or(0);
-        width + 3 <= columns
-    };
-    line.chars().take_while(fits).collect()
-}
-
-fn columns() -> usize {
-    let size = rustix::termios::tcgetwinsize(stderr()).ok();
-    size.map(|size| size.ws_col.into()).filter(|&columns| columns > 0).unwrap_or(80)
-}
-
 /// A job in the background would draw over the prompt.
 fn is_in_foreground() -> bool {
     let stat = tree::stat(rustix::process::getpid());
     stat.is_some_and(|stat| stat.foreground == stat.group || stat.foreground < 0)
 }
 
-fn draw(line: &str) {
-    let _ = stderr().write_all(format!("\r{line}\x1b[K").as_bytes());
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn line_leaves_three_columns_free() {
-        assert_eq!([fit("ab鍵c", 6), fit("ab鍵c", 7), fit("ab鍵c", 8)], ["ab", "ab鍵", "ab鍵c"]);
-    }
+fn draw(text: &str) {
+    let _ = stderr().write_all(screen::line(text).as_bytes());
 }

@@ -41,7 +41,7 @@ pub(crate) async fn supervise(command: &[OsString]) -> io::Result<()> {
         return Ok(());
     };
     // A service manager signals every process, and this one has to be the last to go.
-    let _unheeded = Signals::catch()?;
+    let mut signals = Signals::catch()?;
     if now() >= schedule.term {
         link.send(&Report::Stopped);
         return Ok(());
@@ -73,6 +73,7 @@ pub(crate) async fn supervise(command: &[OsString]) -> io::Result<()> {
         }
         tokio::select! {
             biased;
+            signal = signals.next() => work.note_own_signal(signal.number),
             order = link.receive(), if has_holder => match order {
                 Some(Order::Reschedule(schedule)) => work.schedule = schedule,
                 Some(Order::PassOn(signal)) => work.pass_on(signal, group),

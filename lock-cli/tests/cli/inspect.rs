@@ -1,8 +1,10 @@
 //! `status`, `list`, `break` and `check`.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 
-use crate::stage::{Ended, JOB, Stage};
+use crate::stage::{Ended, HOLD, JOB, Stage};
 
 async fn output(stage: &Stage, args: &[&str]) -> String {
     let Ended { status, output, errors } = stage.run(args).await;
@@ -15,7 +17,9 @@ async fn parsed(stage: &Stage, args: &[&str]) -> Value {
 }
 
 pub(crate) async fn status_and_list_show_holders_and_waiters(stage: &Stage) {
-    assert_eq!(output(stage, &["status", JOB]).await, "lock \"job\" is free\n");
+    let under = format!("under the prefix {:?}\n", stage.locks.config().prefix());
+    assert_eq!(output(stage, &["status", JOB]).await, format!("lock \"job\" is free {under}"));
+    assert!(output(stage, &["list"]).await.ends_with(&under));
     assert_eq!(parsed(stage, &["list"]).await, json!([]));
 
     let as_label = |label: &str| format!("--url={}&label={label}", stage.url);
@@ -79,4 +83,49 @@ pub(crate) async fn break_hits_only_the_token_given(stage: &Stage) {
     output(stage, &["break", JOB, "--token", &token]).await;
     assert_eq!(second.end().await.status, Some(76));
     first.finish().await;
+}
+
+pub(crate) async fn cooldown_is_shown_and_break_ends_it(stage: &Stage) {
+    let run = async || output(stage, &["run", "--cooldown=2h", JOB, "echo", "ran"]).await;
+    assert_eq!([run().await, run().await], ["ran\n", ""]);
+    let status = output(stage, &["status", JOB]).await;
+    assert!(status.starts_with("lock \"job\" is in its cooldown for another 1h5"), "{status}");
+    let list = output(stage, &["list"]).await;
+    assert!(list.lines().count() == 2 && list.contains("job   cooldown  1h5"), "{list}");
+    for lock in [&parsed(stage, &["status", JOB]).await, &parsed(stage, &["list"]).await[0]] {
+        let left = lock["cooldown"]["left_ms"].as_u64().unwrap();
+        assert!((7_000_000..=7_200_000).contains(&left) && lock["holders"] == json!([]), "{lock}");
+    }
+
+    let refused = stage.run(&["break", JOB]).await;
+    assert!(refused.status == Some(1) && refused.errors.contains("add --cooldown"), "{refused:?}");
+    output(stage, &["break", JOB, "--cooldown"]).await;
+    assert_eq!(stage.run(&["break", JOB, "--cooldown"]).await.status, Some(1));
+    assert_eq!(run().await, "ran\n");
+}
+
+pub(crate) async fn default_label_names_the_program_without_its_arguments(stage: &Stage) {
+    let mut holder = stage.start(&["run", JOB, "/bin/sh", "-c", HOLD, "secret"]);
+    holder.read_until("started\n").await;
+    let label = &stage.queue().await.holders[0].label;
+    assert!(label.ends_with(&format!(":{} sh", holder.pid)), "{label}");
+    holder.finish().await;
+}
+
+pub(crate) async fn watch_prints_each_change_once(stage: &Stage) {
+    let mut status = stage.start(&["status", JOB, "--watch", "--json"]);
+    let mut list = stage.start(&["list", "--watch"]);
+    let mut holders = async || {
+        let line = status.read_until("\n").await;
+        serde_json::from_str::<Value>(&line).unwrap()["holders"].as_array().unwrap().len()
+    };
+    assert_eq!(holders().await, 0);
+    list.read_until("no such lock").await;
+    let guard = stage.locks.lock(JOB).await.unwrap();
+    assert_eq!(holders().await, 1);
+    list.read_until("job   holds").await;
+    // Only the times change now.
+    tokio::time::sleep(Duration::from_millis(1500)).await;
+    guard.release().await.unwrap();
+    assert_eq!(holders().await, 0);
 }

@@ -1,7 +1,10 @@
 //! Signals that are sent to `fencelock run`.
 
+use std::time::Duration;
+
 use lock_tests::servers::eventually;
-use rustix::process::Signal;
+use rustix::process::{Signal, kill_process};
+use tokio::time::sleep;
 
 use crate::stage::{Ended, FENCELOCK, JOB, LEASE, Process, Stage, is_alive, until_gone};
 
@@ -66,4 +69,35 @@ pub(crate) async fn work_cut_short_by_a_signal_to_the_group_is_no_success(stage:
     assert_eq!(holder.end().await, Ended::quietly(143, ""));
     let again = Process::start(FENCELOCK, &["run", "--cooldown=1h", JOB, "echo", "ran"], &url);
     assert_eq!(again.end().await, Ended::quietly(0, "ran\n"));
+}
+
+/// Counts SIGTERMs, and prints the count at SIGUSR1. It first prints its parent's id and its own.
+const COUNT_TERMS: &str = "n=0; trap 'n=$((n+1)); echo caught' TERM; trap 'echo n=$n.; exit 3' USR1; \
+    echo $PPID; echo $$; while :; do sleep 0.02; done";
+
+/// systemd stops a service in this way.
+pub(crate) async fn signal_to_every_process_reaches_each_once(stage: &Stage) {
+    let mut holder = stage.start(&["run", JOB, "-c", COUNT_TERMS]);
+    let (supervisor, command) = (holder.read_pid().await, holder.read_pid().await);
+    // The command is first, so that a second signal cannot merge with this one.
+    kill_process(command, Signal::TERM).unwrap();
+    holder.read_until("caught\n").await;
+    kill_process(supervisor, Signal::TERM).unwrap();
+    holder.signal(Signal::TERM);
+    sleep(Duration::from_millis(500)).await;
+    holder.signal(Signal::USR1);
+    assert_eq!(holder.end().await, Ended::quietly(3, "n=1.\n"));
+}
+
+pub(crate) async fn second_signal_to_the_supervisor_too_is_passed_on(stage: &Stage) {
+    let mut holder = stage.start(&["run", JOB, "-c", COUNT_TERMS]);
+    let supervisor = holder.read_pid().await;
+    for _ in 0..2 {
+        kill_process(supervisor, Signal::TERM).unwrap();
+        holder.signal(Signal::TERM);
+        sleep(Duration::from_millis(500)).await;
+    }
+    holder.read_until("caught\n").await;
+    holder.signal(Signal::USR1);
+    assert_eq!(holder.end().await.status, Some(3));
 }

@@ -1,9 +1,11 @@
 //! A store that is not as it should be. Each case changes a Redis server of its own.
 
 mod redis {
+    use futures_util::future::join_all;
     use lock_tests::servers::redis::{Server, image};
 
     use crate::stage::{Ended, FENCELOCK, HOLD, Process};
+    use crate::terminal::on_terminal;
 
     async fn run(url: &str, line: &str) -> Ended {
         Process::start(FENCELOCK, &line.split(' ').collect::<Vec<_>>(), url).end().await
@@ -61,12 +63,34 @@ mod redis {
     }
 
     #[tokio::test]
-    async fn pause_after_a_restart_is_neither_busy_nor_waited_out_under_a_limit() {
+    async fn pause_is_waited_out_under_a_limit_and_then_the_lock_is_tried() {
+        let server = Server::new(image(0), "").await;
+        let lines =
+            ["run -n job echo ran", "run -w 0.3 job echo ran", "run -n --cooldown=1h job echo ran"];
+        let first_use = async |(number, line): (usize, &str)| {
+            let url = format!("{}?max_lease=3s&prefix=p{number}", server.url());
+            assert_eq!(run(&url, line).await, Ended::quietly(0, "ran\n"), "{line}");
+        };
+        join_all(lines.into_iter().enumerate().map(first_use)).await;
+    }
+
+    #[tokio::test]
+    async fn pause_is_explained_on_a_terminal() {
         let server = Server::new(image(0), "").await;
         let url = server.url() + "?max_lease=1h";
-        for line in ["run -n job echo ran", "run -w 0.3 job echo ran"] {
-            let ended = run(&url, line).await;
-            assert_eq!((ended.status, &*ended.output), (Some(75), ""), "{ended:?}");
+        for line in ["exec $0 run job true", "exec $0 run -n job true", "exec $0 check"] {
+            let mut terminal = on_terminal(&url, line);
+            terminal.read_until("the store is paused for another 59m").await;
+            terminal.read_until("new to this prefix").await;
         }
+    }
+
+    #[tokio::test]
+    async fn check_notes_relaxed_safety_and_status_a_missing_prefix() {
+        let server = Server::new(image(0), "").await;
+        let url = server.url() + "?safety=relaxed";
+        let check = run(&url, "check").await;
+        assert!(check.status == Some(0) && check.output.contains("note    safety"), "{check:?}");
+        assert!(run(&url, "status order:1").await.output.contains("is free with no prefix"));
     }
 }
