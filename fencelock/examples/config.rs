@@ -1,11 +1,12 @@
-//! Reads the locks' configuration from an application's TOML file, or from the environment.
+//! Reads the locks' configuration from an application's TOML file, with the environment laid over it.
 //!
 //! ```sh
 //! cargo run --example config fencelock/examples/config.toml
-//! FENCELOCK_URL='memory://?lease=3s' cargo run --example config
+//! FENCELOCK_URL='memory://?lease=3s' cargo run --example config fencelock/examples/config.toml
 //! ```
 
 use std::error::Error;
+use std::path::Path;
 use std::process::ExitCode;
 
 use fencelock::Config;
@@ -17,11 +18,16 @@ struct Settings {
 }
 
 fn load() -> Result<Config, Box<dyn Error>> {
-    let Some(path) = std::env::args_os().nth(1) else {
-        let url = std::env::var("FENCELOCK_URL");
-        return Ok(url.map_err(|_| "name a TOML file, or set FENCELOCK_URL")?.parse()?);
-    };
-    let text = std::fs::read_to_string(&path).map_err(|error| format!("{path:?}: {error}"))?;
+    let from_file = std::env::args_os().nth(1).map(|path| read(path.as_ref())).transpose()?;
+    match (from_file, std::env::var("FENCELOCK_URL")) {
+        (Some(config), Ok(url)) => Ok(config.with_url(&url)?),
+        (Some(config), Err(_)) => Ok(config),
+        (None, url) => Ok(url.map_err(|_| "name a TOML file, or set FENCELOCK_URL")?.parse()?),
+    }
+}
+
+fn read(path: &Path) -> Result<Config, Box<dyn Error>> {
+    let text = std::fs::read_to_string(path).map_err(|error| format!("{path:?}: {error}"))?;
     let settings: Settings = toml::from_str(&text).map_err(|error| {
         // The error's own text quotes the line, and with it any password.
         let line = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();

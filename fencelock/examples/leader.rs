@@ -1,8 +1,10 @@
 //! One leader among any number of copies, with a graceful shutdown.
 //!
 //! Start `FENCELOCK_URL=redis://127.0.0.1 cargo run --features redis --example leader` in two
-//! terminals. Ctrl-C makes the leader finish its round and hand over at once. If it is killed, the
-//! other leads within about a lease.
+//! terminals. Ctrl-C or SIGTERM makes the leader finish its round and hand over at once. If it is
+//! killed, the other leads within about a lease.
+
+mod shutdown;
 
 use std::time::Duration;
 
@@ -34,6 +36,6 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         }
     });
 
-    locks.lock("scheduler").lead(tokio::signal::ctrl_c(), schedule).await?;
+    locks.lock("scheduler").lead(shutdown::requested()?, schedule).await?;
     Ok(locks.close().await?)
 }
