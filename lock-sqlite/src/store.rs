@@ -20,9 +20,9 @@ const PAGE: usize = 256;
 /// One client of a SQLite file.
 ///
 /// ```
-/// let store = lock_sqlite::SqliteStore::new("sqlite://locks.db?lease=5s".parse()?)?;
-/// assert!(lock_sqlite::SqliteStore::new("sqlite::memory:".parse()?).is_err());
-/// # Ok::<(), lock_core::Error>(())
+/// let store = fencelock::sqlite::SqliteStore::new("sqlite://locks.db?lease=5s".parse()?)?;
+/// assert!(fencelock::sqlite::SqliteStore::new("sqlite::memory:".parse()?).is_err());
+/// # Ok::<(), fencelock::Error>(())
 /// ```
 pub struct SqliteStore {
     config: Config,
