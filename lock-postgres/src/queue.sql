@@ -43,7 +43,7 @@ END $$;
 -- first operation. The answers have commas between them.
 CREATE OR REPLACE FUNCTION fencelock_apply(the_prefix text, the_client bigint, the_label bytea, lease bigint, polls boolean,
   stripes int[], leaving uuid[], kinds text[], names bytea[], ids uuid[], modes bigint[])
-RETURNS text LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off SET enable_sort = off
+RETURNS text LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off SET enable_sort = off SET enable_memoize = off
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off AS $$
 DECLARE
   now bigint := fencelock_lock(stripes);
@@ -63,7 +63,7 @@ BEGIN
       WHERE gone.ctid = own.tid
       RETURNING place, revoked, name, CASE WHEN granted_at IS NOT NULL THEN token END AS held_token,
         (SELECT true FROM fencelock_claims WHERE prefix = the_prefix AND name = gone.name
-           AND granted_at IS NULL AND expires_at > now ORDER BY expires_at LIMIT 1) AS is_wanted
+           AND granted_at IS NULL AND expires_at > now ORDER BY expires_at DESC LIMIT 1) AS is_wanted
     LOOP
       withdrawals[op.place] := CASE WHEN op.revoked THEN 'revoked' ELSE 'withdrawn' END;
       IF op.is_wanted AND op.name IS DISTINCT FROM the_name THEN
