@@ -49,12 +49,13 @@ impl Connection {
 
     /// Runs statements as one transaction, and returns the rows of them all.
     pub(crate) async fn send(&mut self, sql: &str) -> Result<Vec<PgRow>, sqlx::Error> {
-        (self.is_reusable, self.last_sent) = (false, Moment::now());
+        let was_reusable = std::mem::take(&mut self.is_reusable);
+        self.last_sent = Moment::now();
         let request = sqlx::raw_sql(AssertSqlSafe(format!("{}{sql}", self.settings)));
         let result = self.driver.fetch_all(request).await;
         restart_time_limit();
         // After any other error, the address may lead to a better server.
-        self.is_reusable = result.as_ref().err().is_none_or(is_harmless);
+        self.is_reusable = was_reusable && result.as_ref().err().is_none_or(is_harmless);
         result
     }
 }

@@ -36,6 +36,7 @@ pub(crate) fn explain(error: sqlx::Error) -> StoreError {
         "42501" if message.contains("for database") => (Denied, "grant the user CONNECT on it"),
         "42501" => (Denied, RIGHTS),
         "3D000" => (Unfit, "create it, or correct the URL"),
+        "08P01" if message.contains("does not exist") => (Unfit, "create it, or correct the URL"),
         "08P01" if message.contains("no such database") => (Unfit, "correct the URL"),
         "08P01" if message.contains("startup parameter") => (Unfit, "leave it out of the URL"),
         "3F000" => (Unfit, "create the URL's schema, and grant the user USAGE on it"),

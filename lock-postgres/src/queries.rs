@@ -18,9 +18,9 @@ const PAGE: usize = 500;
 /// How many of a table's pages one sweep reads.
 const SWEPT_PAGES: u64 = 2048;
 
-/// A scan of the whole table would read all its dead rows.
-const SETTINGS: &str =
-    "SET LOCAL enable_seqscan = off; SET LOCAL jit = off; SET LOCAL bytea_output = hex;";
+/// These keep the planner to the index that a query names by its order, and off the dead rows.
+const SETTINGS: &str = "SET LOCAL enable_seqscan = off; SET LOCAL enable_sort = off; \
+    SET LOCAL enable_incremental_sort = off; SET LOCAL jit = off; SET LOCAL bytea_output = hex;";
 
 /// The condition that a row has this name.
 pub(crate) fn named(name: &str) -> String {
@@ -41,14 +41,22 @@ async fn read(
     client: &Client,
     condition: &str,
 ) -> Result<(Vec<(String, ClaimQueue)>, Duration), StoreError> {
-    let live = format!(
-        "SELECT * FROM fencelock_claims WHERE prefix = '{}' AND expires_at > (SELECT fencelock_now())",
-        client.config().prefix()
-    );
+    // As in `queue.sql`, the order picks the indexes in which old rows are passed over at once.
+    let live = |names: &str| {
+        let part = |granted: &str| {
+            format!(
+                "(SELECT * FROM fencelock_claims WHERE prefix = '{}' AND {names} AND granted_at IS {granted} \
+             AND expires_at > (SELECT fencelock_now()) ORDER BY name, expires_at)",
+                client.config().prefix()
+            )
+        };
+        format!("({} UNION ALL {}) live", part("NULL"), part("NOT NULL"))
+    };
     let sql = format!(
-        "{SETTINGS} WITH live AS NOT MATERIALIZED ({live} AND granted_at IS NULL UNION ALL {live} AND granted_at IS NOT NULL) \
-         SELECT name, replace(id::text, '-', ''), token, slots, label, expires_at, granted_at, revoked, fencelock_now() FROM live \
-         WHERE name = ANY (ARRAY(SELECT DISTINCT name FROM live WHERE {condition} ORDER BY name LIMIT {PAGE})) ORDER BY name"
+        "{SETTINGS} SELECT name, replace(id::text, '-', ''), token, slots, label, expires_at, granted_at, revoked, fencelock_now() \
+         FROM (SELECT DISTINCT name FROM {} ORDER BY name LIMIT {PAGE}) page (listed), LATERAL {} ORDER BY listed",
+        live(condition),
+        live("name = listed")
     );
     type Row = (Vec<u8>, String, Token, i64, Vec<u8>, i64, Option<i64>, bool, i64);
     let rows: Vec<Row> = decode(&client.request(Purpose::Query, Needs::Record, &sql).await?.0)?;
