@@ -1,6 +1,17 @@
 //! The PostgreSQL backend on real servers.
 #![cfg(feature = "servers")]
 
+mod access;
+mod check;
+mod client;
+mod epoch;
+mod fence;
+mod manual;
+mod snapshot;
+mod stalls;
+mod urls;
+mod waking;
+
 mod plain {
     use lock_tests::servers::Shared;
     use lock_tests::servers::postgres::{Single, single};
