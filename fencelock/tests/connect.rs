@@ -2,10 +2,11 @@
 
 use fencelock::{Error, connect, connect_lazy};
 
-const BACKENDS: [(&str, &str, bool); 3] = [
+const BACKENDS: [(&str, &str, bool); 4] = [
     ("redis", "REDIS://app:hunter2@127.0.0.1:1", cfg!(feature = "redis")),
     ("zookeeper", "zk://app:hunter2@127.0.0.1:1", cfg!(feature = "zookeeper")),
     ("mysql", "mariadb://app:hunter2@127.0.0.1:1/shop", cfg!(feature = "mysql")),
+    ("postgres", "postgresql://app:hunter2@127.0.0.1:1/shop", cfg!(feature = "postgres")),
 ];
 
 #[tokio::test]
@@ -40,6 +41,7 @@ fn every_scheme_reaches_its_backend_or_names_its_feature() {
          redis+unix:///a unix:///a",
         "zookeeper://a zk://a",
         "mysql://app@a/b mariadb://app@a/b",
+        "postgres://app@a/b postgresql://app@a/b",
     ];
     for ((feature, _, enabled), urls) in BACKENDS.into_iter().zip(urls) {
         for url in urls.split(' ') {

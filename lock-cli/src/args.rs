@@ -32,12 +32,12 @@ Exit status: the command's, or 128 + its signal, or
   75  the store is unavailable, or refuses access
   76  the lock was lost, and the command was stopped";
 
-/// Locks across hosts, on Redis, ZooKeeper or MySQL, and within one host on SQLite
+/// Locks across hosts, on Redis, ZooKeeper, MySQL or PostgreSQL, and within one host on SQLite
 #[derive(Parser)]
 #[command(name = "fencelock", version, after_help = EXAMPLES)]
 #[command(args_override_self = true, infer_long_args = true)]
 pub(crate) struct Args {
-    /// The store: sqlite://FILE, redis://HOST, zookeeper://HOST or mysql://USER@HOST/DATABASE
+    /// The store: sqlite://FILE, redis://HOST, zookeeper://HOST, or mysql:// or postgres://USER@HOST/DATABASE
     #[arg(long, global = true, env = "FENCELOCK_URL", hide_env_values = true)]
     #[arg(display_order = 100)]
     pub url: Option<String>,

@@ -108,7 +108,7 @@ fn url_with_a_password_is_no_name() {
 #[test]
 fn store_that_is_down_gives_75_and_is_never_busy() {
     let port = lock_tests::servers::free_port();
-    for url in ["redis://HOST", "zk://HOST", "mysql://app@HOST/app"] {
+    for url in ["redis://HOST", "zk://HOST", "mysql://app@HOST/app", "postgres://app@HOST/app"] {
         // A wait that rode out this lease would not end within the test.
         let url = url.replace("HOST", &format!("127.0.0.1:{port}")) + "?lease=1h&max_lease=1h";
         for line in ["run job echo ran", "run -n -E 0 job echo ran", "status job", "check"] {

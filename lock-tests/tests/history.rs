@@ -134,6 +134,23 @@ mod redis {
     }
 }
 
+mod postgres {
+    use lock_tests::servers::postgres::{pooled, replicated};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn replicated_store_keeps_its_promises() {
+        keeps_its_promises(replicated().await).await;
+    }
+
+    #[tokio::test]
+    async fn truncation_behind_a_pooler_is_survived() {
+        let plan = losses_of_data("truncate", 2 * LEASE, 2);
+        survives(&pooled().await, plan, &[Lock::Relaxed]).await;
+    }
+}
+
 mod sqlite {
     #[tokio::test]
     async fn file_keeps_its_promises() {

@@ -33,6 +33,13 @@ async fn default_mysql() -> DefaultServer {
     DefaultServer { url: mysql.url(), _running: Box::new(mysql) }
 }
 
+async fn default_postgres() -> DefaultServer {
+    use lock_tests::servers::postgres::{Server, version};
+
+    let server = Server::start(version(), &["max_connections=100"], None).await;
+    DefaultServer { url: server.url(), _running: Box::new(server) }
+}
+
 async fn default_zookeeper() -> DefaultServer {
     let settings = "maxClientCnxns=60\n4lw.commands.whitelist=conf,srvr\n";
     let zookeeper = lock_tests::servers::zookeeper::single_with(settings).await;
@@ -75,6 +82,7 @@ macro_rules! on {
 
 on!(redis, default_redis);
 on!(mysql, default_mysql);
+on!(postgres, default_postgres);
 on!(zookeeper, default_zookeeper);
 
 mod sqlite {

@@ -50,6 +50,7 @@ macro_rules! on {
 }
 
 on!(mysql: loss::partition_stops_all_work_before_the_next_grant,);
+on!(postgres: loss::partition_stops_all_work_before_the_next_grant,);
 on!(zookeeper: loss::partition_stops_all_work_before_the_next_grant,);
 on!(sqlite:);
 

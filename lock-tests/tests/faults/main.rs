@@ -16,6 +16,7 @@ macro_rules! on_each_server {
         on_each_server!(redis: $($file::$case,)*);
         on_each_server!(zookeeper: $($file::$case,)*);
         on_each_server!(mysql: $($file::$case,)*);
+        on_each_server!(postgres: $($file::$case,)*);
     };
     ($backend:ident: $($file:ident::$case:ident,)*) => {
         mod $backend {

@@ -51,7 +51,7 @@ pub async fn load_of_held_locks_is_kept_over_a_slow_link(setup: &dyn Setup) {
 fn documented_connections(scheme: &str) -> usize {
     match scheme {
         "redis" => 1,
-        "mysql" => 5,
+        "mysql" | "postgres" => 5,
         "zookeeper" => 1,
         _ => panic!("no figure for {scheme}"),
     }
