@@ -12,6 +12,10 @@ use crate::held::PerName;
 /// A flight ends in an error once so many of its loads have failed.
 const MOST_FAILURES: u32 = 2;
 
+/// Or once so many have been cancelled. If the origin hangs and the callers have timeouts of their own,
+/// each would otherwise start a load just before it is cancelled.
+const MOST_CANCELLATIONS: u32 = 4;
+
 /// Callers share a flight if they have all of this in common.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct FlightKey {
@@ -28,6 +32,7 @@ pub(crate) struct Flight {
     pub leader: tokio::sync::Mutex<()>,
     outcome: watch::Sender<Option<Result<SharedValue, Error>>>,
     failures: AtomicU32,
+    cancellations: AtomicU32,
 }
 
 /// The mutex lets threads share a value that is `Send` but not `Sync`.
@@ -55,6 +60,7 @@ impl Flight {
         self.outcome.send_replace(Some(Ok(Arc::new(Mutex::new(value.clone())))));
     }
 
+    /// Ends the flight with this error, unless it has ended.
     pub(crate) fn fail(&self, error: Error) {
         self.outcome.send_if_modified(|outcome| outcome.get_or_insert(Err(error)).is_err());
     }
@@ -65,10 +71,35 @@ impl Flight {
         self.failures.fetch_max(1, Relaxed);
     }
 
-    /// Notes a failed load. After the first, another caller tries.
-    pub(crate) fn note_failure(&self, name: &str) {
-        if self.failures.fetch_add(1, Relaxed) + 1 >= MOST_FAILURES {
-            self.fail(Error::LoadFailed { name: name.into() });
+    pub(crate) fn start_load<'a>(&'a self, name: &'a str) -> Attempt<'a> {
+        Attempt { flight: self, name, has_ended: false }
+    }
+}
+
+/// One load. If it is dropped before its end, it has been cancelled or has panicked.
+pub(crate) struct Attempt<'a> {
+    flight: &'a Flight,
+    name: &'a str,
+    has_ended: bool,
+}
+
+impl Attempt<'_> {
+    /// `None` means that the load has failed.
+    pub(crate) fn end<T: Clone + Send + 'static>(mut self, value: Option<&T>) {
+        value.inspect(|&value| self.flight.succeed(value));
+        self.has_ended = true;
+    }
+}
+
+impl Drop for Attempt<'_> {
+    /// After a success, this changes nothing.
+    fn drop(&mut self) {
+        let (count, limit) = match self.has_ended || std::thread::panicking() {
+            true => (&self.flight.failures, MOST_FAILURES),
+            false => (&self.flight.cancellations, MOST_CANCELLATIONS),
+        };
+        if count.fetch_add(1, Relaxed) + 1 >= limit {
+            self.flight.fail(Error::LoadFailed { name: self.name.into() });
         }
     }
 }

@@ -142,6 +142,32 @@ async fn one_closed_connection_is_no_event() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_closed_connection_does_not_end_a_pause() {
+    let is_closed = AtomicBool::new(true);
+    let events = events(move |op, second| match op {
+        Op::Try(_) if second == 3 && is_closed.swap(false, Relaxed) => {
+            Some(StoreError::Unavailable("closed".into()))
+        }
+        Op::Try(_) => Some(StoreError::Paused(stub::LEASE)),
+        _ => None,
+    });
+    assert_eq!(events.await, ["WARN grants are paused"]);
+}
+
+/// It starts itself again, to have a process with no subscriber whose standard error it can read.
+#[tokio::test(start_paused = true)]
+async fn a_program_with_no_subscriber_is_told_once_why_it_waits() {
+    const NAME: &str = "a_program_with_no_subscriber_is_told_once_why_it_waits";
+    if std::env::var_os(NAME).is_some() {
+        let _ = tokio::time::timeout(stub::LEASE * 3, stub::client(|_| None).ready()).await;
+        return;
+    }
+    let mut again = std::process::Command::new(std::env::current_exe().unwrap());
+    let said = String::from_utf8(again.arg(NAME).env(NAME, "").output().unwrap().stderr).unwrap();
+    assert!(said.lines().count() == 1 && said.contains("for another 10.0 s"), "{said}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_loss_says_for_how_long_the_lock_was_held() {
     let (lines, store) = (Lines::default(), MemoryStore::new());
     let _listening = tracing::subscriber::set_default(lines.clone());
@@ -150,6 +176,13 @@ async fn a_loss_says_for_how_long_the_lock_was_held() {
     store.expire("report");
     sleep(Duration::from_secs(1)).await;
     assert_eq!(lines.starting("held_for"), ["held_for 11s"]);
+
+    // The store is away until just after this lock has expired.
+    let _guard = Locks::new(store.clone()).lock("report").await.unwrap();
+    store.set_down(true);
+    sleep(Duration::from_secs(11)).await;
+    let logged = lines.starting("held_for");
+    assert!(logged[1].starts_with("held_for 9"), "{logged:?}");
 }
 
 #[cfg(feature = "metrics")]

@@ -41,7 +41,9 @@ pub(crate) fn with_label(url: &str, args: &Run) -> Result<Config, Error> {
     let defaults: Config = "memory://".parse()?;
     let program = command(args).into_iter().next().unwrap_or_default();
     let program = without_login(&program.to_string_lossy());
-    let program = Path::new(&program).file_name().unwrap_or_default().to_string_lossy();
+    // By mistake, the first word may be a whole shell line, or an assignment such as PASSWORD=...
+    let program = program.split(|c: char| c.is_whitespace() || c == '=').next().unwrap_or_default();
+    let program = Path::new(program).file_name().unwrap_or_default().to_string_lossy();
     let mut label = format!("{} {program}", defaults.label());
     label.truncate(label.floor_char_boundary(255));
     defaults.with_label(label)?.with_url(url)

@@ -109,6 +109,10 @@ pub(crate) async fn default_label_names_the_program_without_its_arguments(stage:
     holder.read_until("started\n").await;
     let label = &stage.queue().await.holders[0].label;
     assert!(label.ends_with(&format!(":{} sh", holder.pid)), "{label}");
+    let mistakes =
+        ["PASSWORD=secret", "mysql -psecret"].map(|word| stage.start(&["run", JOB, word]));
+    stage.until_waiting(mistakes.len()).await;
+    assert!(stage.queue().await.waiters.iter().all(|waiter| !waiter.label.contains("secret")));
     holder.finish().await;
 }
 

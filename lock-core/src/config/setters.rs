@@ -11,7 +11,8 @@ use crate::error::Error;
 
 impl Config {
     /// Uses the store and the login of another URL. Its options replace those of the same name, and
-    /// the other options stay. That lays the environment over a file.
+    /// the other options stay, as a `password_file` does unless the URL has a password. That lays
+    /// the environment over a file.
     ///
     /// ```
     /// let from_file: fencelock::Config = "redis://localhost?prefix=shop&lease=5s".parse()?;
@@ -26,7 +27,8 @@ impl Config {
         self.given.retain(|(key, _)| {
             let is_replaced =
                 other.query.iter().any(|(new, _)| option_name(new) == option_name(key));
-            !(is_replaced || is_password(key) || has_password && gives_password(key))
+            let is_login = is_password(key) || option_name(key) == "user";
+            !(is_replaced || is_login || has_password && gives_password(key))
         });
         self.given.extend(other.query.iter().cloned());
         self.url = other;

@@ -91,6 +91,11 @@ impl Url {
             return Err(COMMA_IN_PATH.into());
         }
 
+        let last_option = query.rsplit('&').next().and_then(|pair| pair.split_once('='));
+        if !fragment.is_empty() && last_option.is_some_and(|(key, _)| is_password(key)) {
+            return Err(format!("a # follows the password; {ENCODE}"));
+        }
+
         let some = |text: String| Some(text).filter(|text| !text.is_empty());
         Ok(Self {
             scheme,

@@ -1,18 +1,19 @@
 //! Logs one line when a store starts or stops to fail, and nothing for the requests in between.
 
-use std::mem::discriminant;
+use std::mem::{discriminant, replace};
 
 use crate::store::{Moment, StoreError};
 
 #[derive(Default)]
 pub(super) struct OutageLog {
+    /// The outage whose start has been logged.
     outage: Option<Outage>,
+    /// Whether the last request found the store unavailable.
+    was_unavailable: bool,
 }
 
 struct Outage {
     error: StoreError,
-    /// A first failure may only be an idle connection that the server has closed, so it is not logged.
-    is_logged: bool,
     /// Whether new claims have failed. A store that refuses those may still renew and release.
     affects_new_claims: bool,
     /// A pause lasts this long, even if it spares some names.
@@ -21,7 +22,7 @@ struct Outage {
 
 impl OutageLog {
     pub(super) fn is_failing(&self) -> bool {
-        self.outage.is_some()
+        self.outage.is_some() || self.was_unavailable
     }
 
     pub(super) fn failed(
@@ -31,20 +32,22 @@ impl OutageLog {
         has_new_claim: bool,
         now: Moment,
     ) {
-        let is_logged = self.is_failing() || !matches!(error, StoreError::Unavailable(_));
+        let is_unavailable = matches!(error, StoreError::Unavailable(_));
+        // A single failure may only be an idle connection that the server has closed.
+        if !replace(&mut self.was_unavailable, is_unavailable) && is_unavailable {
+            return;
+        }
         let earlier = self
             .outage
             .take()
             .filter(|earlier| discriminant(&earlier.error) == discriminant(error));
-        if is_logged && !earlier.as_ref().is_some_and(|earlier| earlier.is_logged) {
-            match error {
-                StoreError::Paused(_) => tracing::warn!(store, %error, "grants are paused"),
-                _ => tracing::warn!(store, %error, "the store fails requests"),
-            }
+        match (&earlier, error) {
+            (Some(_), _) => {}
+            (None, StoreError::Paused(_)) => tracing::warn!(store, %error, "grants are paused"),
+            (None, _) => tracing::warn!(store, %error, "the store fails requests"),
         }
         self.outage = Some(Outage {
             error: error.clone(),
-            is_logged,
             affects_new_claims: has_new_claim
                 || earlier.is_some_and(|earlier| earlier.affects_new_claims),
             lasts_until: if let StoreError::Paused(left) = error { now + *left } else { now },
@@ -52,18 +55,15 @@ impl OutageLog {
     }
 
     pub(super) fn succeeded(&mut self, store: &str, has_new_claim: bool, now: Moment) {
+        self.was_unavailable = false;
         let is_over = |outage: &mut Outage| match outage.error {
             StoreError::Paused(_) => now >= outage.lasts_until,
             _ => has_new_claim || !outage.affects_new_claims,
         };
-        match self.outage.take_if(is_over) {
-            Some(Outage { error: StoreError::Paused(_), .. }) => {
-                tracing::info!(store, "the pause is over")
-            }
-            Some(Outage { is_logged: true, .. }) => {
-                tracing::info!(store, "the store answers again")
-            }
-            _ => {}
+        match self.outage.take_if(is_over).map(|outage| outage.error) {
+            Some(StoreError::Paused(_)) => tracing::info!(store, "the pause is over"),
+            Some(_) => tracing::info!(store, "the store answers again"),
+            None => {}
         }
     }
 }

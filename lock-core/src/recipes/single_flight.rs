@@ -5,6 +5,8 @@ use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
+
 use super::right_to_load::{Turn, is_outage, wait_for_turn};
 use crate::flight::{Flight, FlightKey};
 use crate::plan::Plan;
@@ -27,7 +29,8 @@ impl<F: Form> Request<F> {
     ///   "not found", get a clone of its value.
     /// - If it fails, its caller gets the error, and one other caller loads. If that load fails too,
     ///   the rest get [`Error::LoadFailed`].
-    /// - If its caller is cancelled, or its process dies, one other caller takes over.
+    /// - If its caller is cancelled, or its process dies, one other caller takes over. A fourth
+    ///   cancelled load counts as a second failure.
     ///
     /// ```
     /// # fencelock::doctest(async |locks| {
@@ -168,7 +171,7 @@ where
         }
     };
 
-    let _panic_counts = CountsPanic { flight: &flight, name };
+    let attempt = flight.start_load(name);
     // Someone may have loaded it between the miss and the grant.
     let work = async {
         let found = look().await?;
@@ -178,14 +181,10 @@ where
         }
     };
     let result = match &guard {
-        Some(guard) if fails_open => protect_except_from_outage(guard, work).await,
-        Some(guard) => guard.protect(work).await,
-        None => Ok(work.await),
+        Some(guard) if !fails_open => guard.protect(work).await,
+        guard => protect_except_from_outage(plan, guard.as_ref(), work).await,
     };
-    match &result {
-        Ok(Ok(value)) => flight.succeed(value),
-        _ => flight.note_failure(name),
-    }
+    attempt.end(result.as_ref().ok().and_then(|loaded| loaded.as_ref().ok()));
     // The release of a dropped guard goes on in the background, where an outage delays no caller.
     if let Some(guard) = guard.filter(|_| !fails_open) {
         let _ = guard.release().await;
@@ -207,35 +206,23 @@ fn join_flight<T: 'static>(plan: &Plan, fails_open: bool) -> Result<Arc<Flight>,
     Ok(plan.client.flights.get_or_insert(key, |flight| !flight.has_ended()))
 }
 
-/// Like [`Guard::protect`], but the work goes on if the lock is lost through a fault of the store.
+/// Like [`Guard::protect`], but the work goes on without a lock, or with one that was lost through a
+/// fault of the store. `max_hold` bounds it even then.
 async fn protect_except_from_outage<T>(
-    guard: &Guard,
+    plan: &Plan,
+    guard: Option<&Guard>,
     work: impl Future<Output = T>,
 ) -> Result<T, Error> {
     let taken_away = async {
-        match guard.lost().await {
-            Error::Lost { cause: Loss::Expired | Loss::Gone, .. } => pending().await,
-            error => error,
+        match OptionFuture::from(guard.map(|guard| guard.lost())).await {
+            None | Some(Error::Lost { cause: Loss::Expired | Loss::Gone, .. }) => pending().await,
+            Some(error) => error,
         }
     };
+    let (name, end) = (plan.first_name()?, plan.max_hold.map(|limit| Moment::now() + limit));
     tokio::select! {
         biased;
         error = taken_away => Err(error),
-        output = work => Ok(output),
-    }
-}
-
-/// Counts a load that panics as a failure. Otherwise it would look like a cancelled one, and every
-/// caller would load in turn.
-struct CountsPanic<'a> {
-    flight: &'a Flight,
-    name: &'a str,
-}
-
-impl Drop for CountsPanic<'_> {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            self.flight.note_failure(self.name);
-        }
+        output = plan.client.until(end, work) => output?.ok_or_else(|| Error::Lost { name: name.to_string(), cause: Loss::MaxHold }),
     }
 }

@@ -123,7 +123,10 @@ impl Stamps<'_> {
         let waited = Moment::now().since(called);
         // The period is over, so the job is due. The second stamp may be on another shard, and a
         // fault there must not keep it from running.
-        let ago = age(self.client, &self.run_ended()).await.unwrap_or_default();
+        let ago = age(self.client, &self.run_ended()).await.unwrap_or_else(|error| {
+            tracing::warn!(name = &**self.name, %error, "cannot tell whether a run has just ended");
+            None
+        });
         // Stores round an age to milliseconds.
         Ok(ago.filter(|&ago| !self.period.is_zero() && ago + SHORTEST_KEEP * 2 < waited))
     }
@@ -132,21 +135,26 @@ impl Stamps<'_> {
     /// caller from reading the stamps.
     pub(super) async fn record_success(&self, started: Moment, held: &Held) {
         let lease = self.client.config().lease();
-        let give_up = Moment::now() + lease;
-        let cooldown = async {
-            let left = || (started + self.period).since(Moment::now());
-            while let Err(error) = stamp(self.client, self.name, left()).await {
-                if !held.is_held()
-                    || Moment::now() > give_up
-                    || self.client.sleep(BRIEF_RETRY).await.is_err()
-                {
-                    return tracing::error!(name = &**self.name, %error, "the run was not stamped, so it may be repeated");
-                }
-            }
-        };
+        let (run_ended, give_up) = (self.run_ended(), Moment::now() + lease);
         // A waiter that has died can hold up those behind it for a lease.
-        let run_ended = self.run_ended();
-        let _ = tokio::join!(cooldown, stamp(self.client, &run_ended, self.period.max(lease * 2)));
+        let longest_wait = lease * 2;
+        loop {
+            let left = (started + self.period).since(Moment::now());
+            let (cooldown, ended) = tokio::join!(
+                stamp(self.client, self.name, left),
+                stamp(self.client, &run_ended, self.period.max(longest_wait)),
+            );
+            // The second stamp may be on another shard, and seldom matters beside a long cooldown.
+            let Err(error) = cooldown.and(if left < longest_wait { ended } else { Ok(()) }) else {
+                return;
+            };
+            if !held.is_held()
+                || Moment::now() > give_up
+                || self.client.sleep(BRIEF_RETRY).await.is_err()
+            {
+                return tracing::error!(name = &**self.name, %error, "the run was not stamped, so it may be repeated");
+            }
+        }
     }
 
     fn run_ended(&self) -> String {

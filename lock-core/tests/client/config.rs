@@ -58,6 +58,7 @@ fn a_mistake_is_named_with_its_fix() {
         ("redis://cache:70000", "from 1 to 65535"),
         ("redis://::1", "[brackets]"),
         ("redis://app:a/b@cache", "percent-encode"),
+        ("unix:///run/redis.sock?pass=a#b", "a # follows the password"),
         ("redis://cache?lease=10", "with a unit, such as 10s"),
         ("redis://cache?lease=-1s", "with a unit"),
         ("redis://cache?lease=0s", "from 100ms"),
@@ -175,7 +176,7 @@ fn another_url_brings_its_own_login_and_keeps_the_other_options() {
         ("redis://x?max_lease=1m", "redis://y?lease=30s", "redis://y?max_lease=1m&lease=30s"),
         ("redis://x?password_file=/f", "redis://:new@y", "redis://:new@y"),
         ("redis://x?password_file=/f", "redis://y", "redis://y?password_file=/f"),
-        ("unix:///x?pass=old", "redis://y", "redis://y"),
+        ("unix:///x?user=a&pass=old", "redis://y", "redis://y"),
     ] {
         assert_eq!(parse(file).with_url(variable), Ok(parse(result)), "{file} under {variable}");
     }

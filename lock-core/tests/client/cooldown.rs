@@ -80,3 +80,17 @@ async fn a_cooldown_on_several_names_is_refused() {
     let result = client().lock_all(["a", "b"]).cooldown(HOUR).with(async |_| ()).await;
     assert!(matches!(&result, Err(Error::Config(why)) if why.contains("one name")), "{result:?}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_skips_although_the_store_was_down_as_a_long_run_ended() {
+    let store = MemoryStore::new();
+    let (locks, second) = (Locks::new(store.clone()), MINUTE / 60);
+    let outage = async {
+        sleep(MINUTE - second / 10).await;
+        store.set_down(true);
+        sleep(second).await;
+        store.set_down(false);
+    };
+    let waiter = async { (sleep(second).await, runs(&locks, second, MINUTE).await).1 };
+    assert_eq!(tokio::join!(runs(&locks, second, MINUTE), waiter, outage), (true, false, ()));
+}

@@ -1,13 +1,13 @@
 //! `single_flight` when the origin or the store has a bad day.
 
 use std::cell::Cell;
-use std::future::ready;
+use std::future::{pending, ready};
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use lock_core::store::StoreError;
 use lock_core::{Error, Held, Locks, Loss, MemoryStore};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::remote::{Link, Remote};
 
@@ -195,4 +195,25 @@ async fn failing_open_does_not_hide_a_wrong_password() {
     link.state().error = Some(StoreError::Denied("wrong password".into()));
     let result = Origin::default().get_failing_open(&locks).await;
     assert!(matches!(result, Err(Error::Denied { .. })), "{result:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn max_hold_also_bounds_a_load_without_the_lock() {
+    let (locks, link, _) = remote();
+    OUTAGES[0](&link);
+    let request = locks.lock("x").max_hold(SECOND).fail_open();
+    let hung = request.single_flight(|| ready(Ok::<Option<u8>, _>(None)), |_| pending());
+    let result = timeout(SECOND * 60, hung).await.unwrap();
+    assert!(matches!(result, Err(Error::Lost { cause: Loss::MaxHold, .. })), "{result:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn callers_that_give_up_on_a_hung_origin_do_not_each_load() {
+    let (locks, origin) = (Locks::new(MemoryStore::new()), Origin::default());
+    let call = async |number: u32| {
+        sleep(LOAD / 200 * number).await;
+        timeout(LOAD / 2, origin.get(&locks, Ok(7))).await
+    };
+    join_all((0..50).map(call)).await;
+    assert_eq!(origin.loads.get(), 4);
 }
