@@ -9,7 +9,7 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use fencelock::Config;
 
 use crate::figures::median;
@@ -29,11 +29,8 @@ struct State {
 
 impl Relay {
     pub(crate) fn start(url: &str, delay: Duration) -> Result<Self> {
-        let config: Config = url.parse()?;
-        let server = match config.hosts() {
-            [host] if host.port.is_some() && !config.scheme().contains('+') => host.to_string(),
-            _ => bail!("a relay needs the URL of a single server, with its port"),
-        };
+        let server =
+            only_server(url).context("a relay needs the URL of a single server, with its port")?;
         ensure!(url.contains(&server), "a relay needs the URL's host in lower case");
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         let (address, state) = (listener.local_addr()?, Arc::<State>::default());
@@ -50,6 +47,11 @@ impl Relay {
         Ok(relay)
     }
 
+    /// Whether there is one server to stand before. A file has none.
+    pub(crate) fn fits(url: &str) -> bool {
+        only_server(url).is_some()
+    }
+
     /// Requests that were sent without waiting for a reply in between count as one.
     pub(crate) fn round_trips(&self) -> u32 {
         self.state.round_trips.load(SeqCst)
@@ -62,6 +64,12 @@ impl Drop for Relay {
         // This wakes the listener.
         let _ = TcpStream::connect(self.address);
     }
+}
+
+fn only_server(url: &str) -> Option<String> {
+    let config: Config = url.parse().ok()?;
+    let [host] = config.hosts() else { return None };
+    (host.port.is_some() && !config.scheme().contains('+')).then(|| host.to_string())
 }
 
 fn serve(

@@ -8,7 +8,7 @@ use clap::{Args, ValueEnum};
 use fencelock::{Config, Error};
 use futures_util::future::{join_all, try_join_all};
 use lock_tests::Harness;
-use lock_tests::servers::{Spec, eventually, free_port, mysql, redis};
+use lock_tests::servers::{Spec, eventually, free_port, mysql, postgres, redis, sqlite};
 
 use crate::chosen;
 
@@ -17,17 +17,23 @@ use crate::chosen;
 pub(crate) enum Store {
     Redis,
     MySql,
+    Postgres,
+    Sqlite,
     ZooKeeper,
 }
 
 impl Store {
-    fn of(url: &str) -> Result<Self> {
+    pub(crate) fn of(url: &str) -> Result<Self> {
         let config: Config = url.parse()?;
         Ok(match config.scheme().split('+').next().unwrap_or_default() {
             "redis" | "rediss" | "valkey" | "valkeys" => Self::Redis,
             "mysql" | "mariadb" => Self::MySql,
+            "postgres" | "postgresql" => Self::Postgres,
+            "sqlite" => Self::Sqlite,
             "zookeeper" | "zk" => Self::ZooKeeper,
-            other => bail!("cannot time {other}://; use redis://, mysql:// or zookeeper://"),
+            other => bail!(
+                "cannot time {other}://; use redis://, mysql://, postgres://, sqlite:// or zookeeper://"
+            ),
         })
     }
 }
@@ -37,6 +43,8 @@ impl fmt::Display for Store {
         f.pad(match self {
             Self::Redis => "Redis",
             Self::MySql => "MySQL",
+            Self::Postgres => "PostgreSQL",
+            Self::Sqlite => "SQLite",
             Self::ZooKeeper => "ZooKeeper",
         })
     }
@@ -46,7 +54,7 @@ impl fmt::Display for Store {
 pub(crate) enum Setup {
     /// One server
     Single,
-    /// Redis with two replicas under Sentinel, MySQL with a replica, or an ensemble of three
+    /// Redis with two replicas under Sentinel, MySQL or PostgreSQL with a replica, or an ensemble of three
     Replicated,
     /// Redis Cluster, with three primaries and a replica of each
     Cluster,
@@ -67,7 +75,7 @@ pub(crate) struct Server {
     pub store: Store,
     pub setup: Setup,
     pub url: String,
-    /// They are removed on drop. A server from `--url` has none.
+    /// They are removed on drop, as the directory of a SQLite file is. A server from `--url` has none.
     containers: Option<Box<dyn Any>>,
 }
 
@@ -98,7 +106,7 @@ impl Options {
             let each = |store| setups.iter().map(move |&setup| start(store, setup));
             let started = join_all(chosen(&self.store).into_iter().flat_map(each)).await;
             servers.extend(started.into_iter().flatten());
-            ensure!(!servers.is_empty(), "only Redis has a cluster");
+            ensure!(!servers.is_empty(), "only Redis has a cluster, and SQLite has no replicas");
         }
         try_join_all(servers.iter().map(async |server| {
             let locks = fencelock::connect(server.url.as_str()).await;
@@ -138,9 +146,21 @@ async fn start(store: Store, setup: Setup) -> Option<Server> {
             let pair = mysql::Replicated::start(mysql::Flavor::MySql).await;
             (pair.primary().url(), Box::new(pair))
         }
+        (Store::Postgres, Setup::Single) => {
+            let server = postgres::Server::start(15, &[], None).await;
+            (server.url(), Box::new(server))
+        }
+        (Store::Postgres, Setup::Replicated) => {
+            let pair = postgres::replicated().await;
+            (pair.primary().url(), Box::new(pair))
+        }
+        (Store::Sqlite, Setup::Single) => {
+            let file = sqlite::single().await;
+            (file.url(), Box::new(file))
+        }
         (Store::ZooKeeper, Setup::Single) => zookeeper(1).await,
         (Store::ZooKeeper, Setup::Replicated) => zookeeper(3).await,
-        (_, Setup::Cluster) => return None,
+        (_, Setup::Cluster) | (Store::Sqlite, Setup::Replicated) => return None,
     };
     let answers = || async {
         let ready = fencelock::connect(url.as_str()).await;

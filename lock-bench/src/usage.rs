@@ -53,10 +53,30 @@ impl Process {
         }
     }
 
-    /// Of all its threads, in the kernel too.
+    /// Of all its threads, in the kernel too, and of its children. PostgreSQL has one for each client.
     pub(crate) fn cpu_seconds(self) -> Option<f64> {
-        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.0)).ok()?;
-        let user_and_system = stat.rsplit_once(") ")?.1.split(' ').skip(11).take(2);
-        user_and_system.map(|ticks| Some(ticks.parse::<f64>().ok()? / TICKS_A_SECOND)).sum()
+        let processes = std::fs::read_dir("/proc").ok()?.flatten();
+        let all = processes.filter_map(|entry| Stat::of(entry.file_name().to_str()?.parse().ok()?));
+        let of_children: f64 =
+            all.filter(|stat| stat.parent == self.0).map(|stat| stat.ticks).sum();
+        Some((Stat::of(self.0)?.ticks + of_children) / TICKS_A_SECOND)
+    }
+}
+
+struct Stat {
+    parent: u32,
+    /// The CPU time of the process, and of its children that have ended.
+    ticks: f64,
+}
+
+impl Stat {
+    fn of(process: u32) -> Option<Self> {
+        let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).ok()?;
+        let fields = stat.rsplit_once(") ")?.1.split(' ');
+        let ticks = fields.clone().skip(11).take(4).map(|ticks| ticks.parse::<f64>().ok());
+        Some(Self {
+            parent: fields.clone().nth(1)?.parse().ok()?,
+            ticks: ticks.sum::<Option<f64>>()?,
+        })
     }
 }

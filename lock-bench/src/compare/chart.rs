@@ -78,6 +78,8 @@ fn caption(contender: Contender) -> String {
     match contender {
         Contender::BareCommands => "bare SET NX and delete".into(),
         Contender::BareRow => "bare INSERT and DELETE".into(),
+        Contender::AdvisoryLock => "pg_advisory_lock".into(),
+        Contender::Flock => "flock(2)".into(),
         _ => label(contender),
     }
 }

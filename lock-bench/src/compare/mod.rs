@@ -15,12 +15,12 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use tokio::time::timeout;
 
-use self::workloads::{Figure, Workload};
+use self::workloads::{Figure, NEAR_DELAY, Workload};
 use crate::contenders::Contender;
 use crate::figures::number;
 use crate::servers::{self, Server, Store};
 use crate::usage::Process;
-use crate::{chosen, label};
+use crate::{chosen, label, relay};
 
 /// One sample for each round.
 type Samples = BTreeMap<(Store, Contender, Figure), Vec<f64>>;
@@ -59,7 +59,7 @@ pub(crate) async fn run(options: Options) -> Result<()> {
     let (mut samples, mut failures) = (Samples::new(), 0);
     for (index, &Run { server, workload, contender, counts }) in runs.iter().enumerate() {
         let (step, store) = (format!("[{}/{}]", index + 1, runs.len()), server.store);
-        eprint!("{step:>9} {store:9} {:9} {:22}", label(workload), label(contender));
+        eprint!("{step:>9} {store:10} {:9} {:22}", label(workload), label(contender));
         let process = processes.get(&store).copied();
         match time(workload, contender, server.url.clone(), process, options.length).await {
             Ok(_) if !counts => eprint!(" warm-up"),
@@ -79,6 +79,10 @@ pub(crate) async fn run(options: Options) -> Result<()> {
 
     let (rounds, length) = (options.rounds, humantime::format_duration(options.length));
     println!("Medians of {rounds} runs of {length}, ± half their range.");
+    if runs.iter().any(|run| run.workload == Workload::Near) {
+        let added = number(relay::added_delay(NEAR_DELAY)?);
+        println!("The delay of near, as measured, adds {added} ms to a round trip.");
+    }
     tables::print_figures(&samples, &Figure::SPEEDS);
     tables::print_figures(&samples, &Figure::COSTS);
     tables::print_targets(&samples);
@@ -104,7 +108,8 @@ fn schedule<'a>(options: &Options, servers: &'a [Server]) -> Vec<Run<'a>> {
         let mut contenders = chosen(&options.contender);
         contenders.retain(|contender| contender.runs_on(server.store));
         let mut add = |workload: Workload, contenders: &[Contender], counts: bool| {
-            let suited = contenders.iter().filter(|&&contender| workload.suits(contender));
+            let suited =
+                contenders.iter().filter(|&&contender| workload.suits(contender, &server.url));
             runs.extend(suited.map(|&contender| Run { server, workload, contender, counts }));
         };
         if server.is_cold() {

@@ -6,16 +6,19 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use clap::ValueEnum;
 use futures_util::future::try_join_all;
-use tokio::task::JoinSet;
+use tokio::task::{JoinSet, yield_now};
 use tokio::time::sleep;
 
 use crate::contenders::{Client, Contender};
 use crate::figures::{median, quantile};
 use crate::fresh_name;
+use crate::relay::Relay;
 use crate::section::Section;
 use crate::usage::{Process, cpu_seconds};
 
 pub(super) const WIDE: u32 = 256;
+pub(super) const NEAR_DELAY: Duration = Duration::from_micros(500);
+const MANY: usize = 100;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(super) enum Workload {
@@ -29,6 +32,12 @@ pub(super) enum Workload {
     HandOff,
     /// 8 clients with 2 tasks each on one name, holding for about 2 ms
     Hot,
+    /// As solo, with 0.5 ms added to each round trip, as inside one data centre
+    Near,
+    /// 4 clients with 64 tasks each on one name, holding for one `yield_now`
+    Busy,
+    /// `lock_all` of 100 free names and its release, beside one name; fencelock only
+    Many,
 }
 
 /// What a run yields.
@@ -40,6 +49,9 @@ pub(super) enum Figure {
     HandOff,
     HotRate,
     HotWait,
+    Near,
+    Busy,
+    Many,
     SoloClient,
     SoloServer,
     WideClient,
@@ -47,8 +59,17 @@ pub(super) enum Figure {
 }
 
 impl Figure {
-    pub(super) const SPEEDS: [Self; 6] =
-        [Self::Solo, Self::SoloDrop, Self::Wide, Self::HandOff, Self::HotRate, Self::HotWait];
+    pub(super) const SPEEDS: [Self; 9] = [
+        Self::Solo,
+        Self::SoloDrop,
+        Self::Near,
+        Self::Wide,
+        Self::Busy,
+        Self::HandOff,
+        Self::HotRate,
+        Self::HotWait,
+        Self::Many,
+    ];
     pub(super) const COSTS: [Self; 4] =
         [Self::SoloClient, Self::SoloServer, Self::WideClient, Self::WideServer];
 
@@ -60,6 +81,9 @@ impl Figure {
             Self::HandOff => "hand-off, ms",
             Self::HotRate => "hot, grants/s",
             Self::HotWait => "hot, p99 wait in ms",
+            Self::Near => "near, cycles/s",
+            Self::Busy => "busy, grants/s",
+            Self::Many => "many, time over one name's",
             Self::SoloClient => "solo, µs of the client's CPU a cycle",
             Self::SoloServer => "solo, of the server's",
             Self::WideClient => "wide, of the client's",
@@ -69,7 +93,10 @@ impl Figure {
 
     pub(super) fn unit(self) -> &'static str {
         match self {
-            Self::Solo | Self::SoloDrop | Self::Wide | Self::HotRate => "/s",
+            Self::Solo | Self::SoloDrop | Self::Wide | Self::HotRate | Self::Near | Self::Busy => {
+                "/s"
+            }
+            Self::Many => "×",
             Self::HandOff | Self::HotWait => " ms",
             Self::SoloClient | Self::WideClient => " µs client",
             Self::SoloServer | Self::WideServer => " µs server",
@@ -77,16 +104,17 @@ impl Figure {
     }
 
     pub(super) fn is_time(self) -> bool {
-        matches!(self, Self::HandOff | Self::HotWait)
+        matches!(self, Self::HandOff | Self::HotWait | Self::Many)
     }
 }
 
 impl Workload {
-    pub(super) fn suits(self, contender: Contender) -> bool {
+    pub(super) fn suits(self, contender: Contender, url: &str) -> bool {
         match self {
             Self::Solo | Self::Wide => true,
-            Self::SoloDrop => contender == Contender::Fencelock,
-            Self::HandOff | Self::Hot => contender.waits(),
+            Self::Near => Relay::fits(url),
+            Self::SoloDrop | Self::Many => contender == Contender::Fencelock,
+            Self::HandOff | Self::Hot | Self::Busy => contender.waits(),
         }
     }
 
@@ -98,17 +126,20 @@ impl Workload {
         server: Option<Process>,
         length: Duration,
     ) -> Result<Vec<(Figure, f64)>> {
-        let tasks = match self {
-            Self::Solo | Self::SoloDrop | Self::HandOff => 1,
-            Self::Wide => WIDE,
-            Self::Hot => 2,
+        let relay = (self == Self::Near).then(|| Relay::start(url, NEAR_DELAY)).transpose()?;
+        let url = relay.as_ref().map_or(url, |relay| &relay.url);
+        let (client_count, tasks) = match self {
+            Self::Solo | Self::SoloDrop | Self::HandOff | Self::Near | Self::Many => (2, 1),
+            Self::Wide => (2, WIDE),
+            Self::Hot => (8, 2),
+            Self::Busy => (4, 64),
         };
-        let (first, second) =
-            (contender.connect(url, tasks).await?, contender.connect(url, 2).await?);
+        // Unless the clients contend, the second one only takes part in hand-offs.
+        let first = contender.connect(url, tasks).await?;
+        let second = contender.connect(url, if self == Self::Busy { tasks } else { 2 }).await?;
         let mut clients = vec![first.clone(), second.clone()];
-        if self == Self::Hot {
-            clients.extend(try_join_all((2..8).map(|_| contender.connect(url, tasks))).await?);
-        }
+        clients
+            .extend(try_join_all((2..client_count).map(|_| contender.connect(url, tasks))).await?);
 
         // Names that are used once cannot show a second holder, so one is fought over meanwhile.
         let warm_up = clients.iter().filter(|client| !Arc::ptr_eq(client, &second));
@@ -125,7 +156,17 @@ impl Workload {
                 rate(run, server, &[Figure::Wide, Figure::WideClient, Figure::WideServer]).await?
             }
             Self::HandOff => vec![(Figure::HandOff, hand_offs(&first, &second, length).await?)],
-            Self::Hot => hot(&clients, tasks, length).await?,
+            Self::Hot => {
+                // The timer rounds up to its next millisecond, which makes this about two.
+                let work = || sleep(Duration::from_millis(1));
+                let (rate, waits) = contend(&clients, tasks, work, length).await?;
+                vec![(Figure::HotRate, rate), (Figure::HotWait, quantile(&waits, 0.99))]
+            }
+            Self::Near => rate(run, server, &[Figure::Near]).await?,
+            Self::Busy => {
+                vec![(Figure::Busy, contend(&clients, tasks, yield_now, length).await?.0)]
+            }
+            Self::Many => vec![(Figure::Many, many(url, length).await?)],
         };
         try_join_all(clients.iter().map(|client| client.finish())).await?;
         Ok(figures)
@@ -211,11 +252,13 @@ async fn hand_off(
     Ok(1e3 * (granted - released).as_secs_f64())
 }
 
-async fn hot(
+/// Has all tasks take turns at `work` under one name. Gives the grants a second, and the waits in ms.
+async fn contend<F: Future<Output = ()> + Send + 'static>(
     clients: &[Arc<dyn Client>],
     tasks: u32,
+    work: fn() -> F,
     length: Duration,
-) -> Result<Vec<(Figure, f64)>> {
+) -> Result<(f64, Vec<f64>)> {
     let (shared, start) = (Arc::new((fresh_name(), Section::default())), Instant::now());
     let task = |client: &Arc<dyn Client>| {
         let (client, shared) = (client.clone(), shared.clone());
@@ -227,8 +270,7 @@ async fn hot(
                 // A wait that outlasts the run counts, or starvation would not. Its grant does not.
                 waits.push(1e3 * asked.elapsed().as_secs_f64());
                 grants += f64::from(start.elapsed() < length);
-                // The timer rounds up to its next millisecond, which makes this about two.
-                section.during(1, sleep(Duration::from_millis(1))).await?;
+                section.during(1, work()).await?;
                 release.await?;
             }
             anyhow::Ok((waits, grants))
@@ -237,8 +279,21 @@ async fn hot(
     let tasks: JoinSet<_> = (0..tasks).flat_map(|_| clients).map(task).collect();
     let (waits, grants): (Vec<Vec<f64>>, Vec<f64>) =
         tasks.join_all().await.into_iter().collect::<Result<_>>()?;
-    Ok(vec![
-        (Figure::HotRate, grants.iter().sum::<f64>() / length.as_secs_f64()),
-        (Figure::HotWait, quantile(&waits.concat(), 0.99)),
-    ])
+    Ok((grants.iter().sum::<f64>() / length.as_secs_f64(), waits.concat()))
+}
+
+/// The median time to take and release [`MANY`] free names at once, over that for one. They alternate.
+async fn many(url: &str, length: Duration) -> Result<f64> {
+    let (locks, start) = (fencelock::connect(url).await?, Instant::now());
+    let (mut one, mut all) = (Vec::new(), Vec::new());
+    while start.elapsed() < length {
+        for (count, times) in [(1, &mut one), (MANY, &mut all)] {
+            let names: Vec<String> = (0..count).map(|_| fresh_name()).collect();
+            let asked = Instant::now();
+            locks.lock_all(names).await?.release().await?;
+            times.push(asked.elapsed().as_secs_f64());
+        }
+    }
+    locks.close().await?;
+    Ok(median(&all) / median(&one))
 }

@@ -1,7 +1,9 @@
 //! Every lock that is timed, behind one trait, so that all pay the same for the dispatch.
 
 mod mysql;
+mod postgres;
 mod redis;
+mod sqlite;
 mod zookeeper;
 
 use std::sync::Arc;
@@ -18,6 +20,9 @@ use crate::servers::Store;
 
 /// For the peers that ask for one. It is fencelock's default.
 const LEASE: Duration = Duration::from_secs(10);
+
+/// How often a bare row is tried for.
+const ROW_POLL: Duration = Duration::from_millis(100);
 
 /// Awaiting it releases the lock. fencelock's owns the guard, so dropping it does too.
 pub(crate) type Release = BoxFuture<'static, Result<()>>;
@@ -40,10 +45,14 @@ pub(crate) enum Contender {
     DistributedLockRedis,
     /// `SET NX PX` and a script that deletes, polling every 10 ms
     BareCommands,
-    /// `INSERT` and `DELETE` through a pool of 64, polling every 100 ms
+    /// `INSERT` and `DELETE` on a SQL store, polling every 100 ms
     BareRow,
     /// `GET_LOCK`, which writes no row and is not durable
     GetLock,
+    /// `pg_advisory_lock`, which has no row, token or lease, and keeps a connection for each lock
+    AdvisoryLock,
+    /// `flock(2)` on a file for each name, which has no token or lease
+    Flock,
     ZookeeperClient,
 }
 
@@ -52,7 +61,10 @@ impl Contender {
         match self {
             Self::Fencelock => true,
             Self::Rslock | Self::DistributedLockRedis | Self::BareCommands => store == Store::Redis,
-            Self::BareRow | Self::GetLock => store == Store::MySql,
+            Self::BareRow => matches!(store, Store::MySql | Store::Postgres | Store::Sqlite),
+            Self::GetLock => store == Store::MySql,
+            Self::AdvisoryLock => store == Store::Postgres,
+            Self::Flock => store == Store::Sqlite,
             Self::ZookeeperClient => store == Store::ZooKeeper,
         }
     }
@@ -69,7 +81,13 @@ impl Contender {
             Self::Rslock => Arc::new(redis::rslock(url)?),
             Self::DistributedLockRedis => Arc::new(redis::provider(url).await?),
             Self::BareCommands => Arc::new(redis::Bare::connect(url).await?),
-            Self::BareRow => Arc::new(mysql::Bare::connect(url, tasks).await?),
+            Self::BareRow => match Store::of(url)? {
+                Store::Postgres => Arc::new(postgres::Bare::connect(url, tasks).await?),
+                Store::Sqlite => Arc::new(sqlite::Bare::connect(url).await?),
+                _ => Arc::new(mysql::Bare::connect(url, tasks).await?),
+            },
+            Self::AdvisoryLock => Arc::new(postgres::AdvisoryLock::connect(url, tasks).await?),
+            Self::Flock => Arc::new(sqlite::Flock::new(url)?),
             Self::GetLock => Arc::new(mysql::GetLock::connect(url, tasks).await?),
             Self::ZookeeperClient => Arc::new(zookeeper::connect(url).await?),
         })

@@ -4,16 +4,13 @@
 //! the clock starts, and skip the ping with which sqlx would begin each use of a connection.
 //! The ping with which it ends one cannot be turned off, but no caller waits for it.
 
-use std::time::Duration;
-
 use anyhow::{Result, ensure};
 use async_trait::async_trait;
 use sqlx::MySqlPool;
 
-use super::{Client, Release, poll};
+use super::{Client, ROW_POLL, Release, poll};
 
 const POOL: u32 = 64;
-const POLL: Duration = Duration::from_millis(100);
 
 async fn pool(url: &str, tasks: u32) -> Result<MySqlPool> {
     let options = sqlx::mysql::MySqlPoolOptions::new().test_before_acquire(false);
@@ -69,7 +66,7 @@ impl Client for Bare {
         const DELETE: &str = "DELETE FROM bench_rows WHERE name = ? AND owner = ?";
         let owner = fastrand::u64(..);
         let insert = || async { Ok(changes(&self.0, INSERT, name, owner).await?.then_some(())) };
-        poll(POLL, insert).await?;
+        poll(ROW_POLL, insert).await?;
         let (pool, name) = (self.0.clone(), name.to_owned());
         Ok(Box::pin(async move { changes(&pool, DELETE, &name, owner).await.map(drop) }))
     }

@@ -14,6 +14,7 @@ use clap::{Args, ValueEnum, value_parser};
 use fencelock::{Guard, Locks};
 use futures_util::future::join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
+use tokio::sync::RwLock;
 use tokio::task::JoinSet;
 
 use self::apart::Process;
@@ -99,7 +100,18 @@ async fn measure(part: Part, servers: &[Server], options: &Options) -> Vec<Resul
         Part::Queue => {
             each.then(|one| waiters::queues(one, options.waiters, options.length)).collect().await
         }
-        Part::Idle => join_all(servers.iter().map(|one| waiters::idle(one, sizes.hold / 10))).await,
+        Part::Idle => {
+            // SQLite's figure is this process's CPU, so it shares the wait with no other store.
+            let machine = RwLock::new(());
+            let idle = async |one: &Server| {
+                let _turn = match one.store {
+                    Store::Sqlite => (Some(machine.write().await), None),
+                    _ => (None, Some(machine.read().await)),
+                };
+                waiters::idle(one, sizes.hold / 10).await
+            };
+            join_all(servers.iter().map(idle)).await
+        }
         Part::Command => each.then(command::time).collect().await,
         Part::Names => each.then(start).then(finish).collect().await,
         Part::Saturated => each.then(|one| churn::saturate(one, sizes)).collect().await,

@@ -1,6 +1,6 @@
 //! How many requests a server has had.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use fencelock::Config;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -25,7 +25,8 @@ pub(super) async fn served(server: &Server, relay: &Relay) -> Result<f64> {
             Ok(["eval", "evalsha", "ping", "subscribe"].into_iter().filter_map(calls).sum())
         }
         // The server counts statements, of which a request may have many. Each awaits its reply.
-        Store::MySql => Ok(relay.round_trips().into()),
+        Store::MySql | Store::Postgres => Ok(relay.round_trips().into()),
+        Store::Sqlite => bail!("a file gets no requests"),
         Store::ZooKeeper => {
             let config: Config = url.parse()?;
             let host = config.hosts().first().context("the URL has no host")?.to_string();

@@ -14,7 +14,8 @@ use crate::figures::{count, number};
 use crate::fresh_name;
 use crate::relay::Relay;
 use crate::section::Section;
-use crate::servers::Server;
+use crate::servers::{Server, Store};
+use crate::usage::cpu_seconds;
 
 const IDLE_WAITERS: u32 = 1000;
 
@@ -62,9 +63,28 @@ async fn time_per_grant(url: &str, waiters: u32, length: Duration) -> Result<f64
 }
 
 /// The requests a second while each waiter has a name, and a holder on another client.
+///
+/// A file gets no requests, so there it is the CPU of this process, which must do nothing else.
 pub(super) async fn idle(server: &Server, length: Duration) -> Result<()> {
-    let (relay, prefix) = (Relay::start(&server.url, Duration::ZERO)?, fresh_name());
-    let url = relay.url.as_str();
+    if server.store == Store::Sqlite {
+        let cores = idle_rate(&server.url, length, async || Ok(cpu_seconds())).await?;
+        print_row(server.store, "cores for 1,000 waiters and their holders", cores, None);
+    } else {
+        let relay = Relay::start(&server.url, Duration::ZERO)?;
+        let rate =
+            idle_rate(&relay.url, length, async || requests::served(server, &relay).await).await?;
+        print_row(server.store, "requests/s of 1,000 waiters and their holders", rate, 50.0);
+    }
+    Ok(())
+}
+
+/// By how much `counter` rises in a second.
+async fn idle_rate(
+    url: &str,
+    length: Duration,
+    counter: impl AsyncFn() -> Result<f64>,
+) -> Result<f64> {
+    let prefix = fresh_name();
     let (holder, waiter) = (fencelock::connect(url).await?, fencelock::connect(url).await?);
     let _guards = take(&holder, &prefix, IDLE_WAITERS).await?;
     let names: Vec<String> = (0..IDLE_WAITERS).map(|index| format!("{prefix}-{index}")).collect();
@@ -76,13 +96,14 @@ pub(super) async fn idle(server: &Server, length: Duration) -> Result<()> {
         for name in &names {
             queued(&holder, name, 1).await?;
         }
-        let (before, start) = (requests::served(server, &relay).await?, Instant::now());
+        let (before, start) = (counter().await?, Instant::now());
         sleep(length).await;
-        Ok((requests::served(server, &relay).await? - before) / start.elapsed().as_secs_f64())
+        Ok((counter().await? - before) / start.elapsed().as_secs_f64())
     });
-    print_row(server.store, "requests/s of 1,000 waiters and their holders", rate.await?, 50.0);
+    let rate = rate.await?;
     waiter.close().await?;
-    Ok(holder.close().await?)
+    holder.close().await?;
+    Ok(rate)
 }
 
 async fn queued(locks: &Locks, name: &str, waiters: u32) -> Result<()> {

@@ -79,7 +79,7 @@ pub(crate) async fn run(options: Options) -> Result<()> {
     Ok(())
 }
 
-/// One cell, on new clients. It is empty if the API lacks the feature.
+/// One cell, on new clients. It is empty if the API lacks the feature, or the store has no link to delay.
 async fn time(
     server: &Server,
     feature: Feature,
@@ -87,6 +87,9 @@ async fn time(
     length: Duration,
 ) -> Result<Option<f64>> {
     if case.api == Api::Command && commands::words(feature).is_none() {
+        return Ok(None);
+    }
+    if server.store == Store::Sqlite && !case.delay.is_zero() {
         return Ok(None);
     }
     let relay = (!case.delay.is_zero()).then(|| Relay::start(&server.url, case.delay));
