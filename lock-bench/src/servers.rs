@@ -151,7 +151,7 @@ async fn start(store: Store, setup: Setup) -> Option<Server> {
             (server.url(), Box::new(server))
         }
         (Store::Postgres, Setup::Replicated) => {
-            let pair = postgres::replicated().await;
+            let pair = postgres::replicated_with(&["fsync=on"]).await;
             (pair.primary().url(), Box::new(pair))
         }
         (Store::Sqlite, Setup::Single) => {

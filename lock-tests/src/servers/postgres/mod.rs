@@ -13,7 +13,7 @@ use sqlx::postgres::PgConnectOptions;
 use sqlx::{ConnectOptions, Connection, Row};
 use tokio::time::sleep;
 
-pub use self::replicated::{Replicated, replicated};
+pub use self::replicated::{Replicated, replicated, replicated_with};
 pub use self::server::{PASSWORD, Server, run, url};
 use super::{Certs, Container, Setup, matrix};
 use crate::Harness;

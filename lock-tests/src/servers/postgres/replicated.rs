@@ -25,9 +25,15 @@ pub struct Replicated {
 
 /// A primary and a replica behind one address. The tables exist on both.
 pub async fn replicated() -> Replicated {
-    let primary = Server::start(version(), SETTINGS, None).await;
+    replicated_with(&[]).await
+}
+
+/// The same, with settings that replace those of the tests.
+pub async fn replicated_with(settings: &[&str]) -> Replicated {
+    let settings = &[SETTINGS, settings].concat();
+    let primary = Server::start(version(), settings, None).await;
     open(primary.url().parse().expect("a URL")).connect().await.expect("a first client");
-    let replica = primary.replica(version(), SETTINGS).await;
+    let replica = primary.replica(version(), settings).await;
     let address = Proxy::start(primary.container.port()).await;
     Replicated { servers: [primary, replica], primary: AtomicUsize::new(0), address }
 }
