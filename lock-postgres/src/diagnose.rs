@@ -44,9 +44,10 @@ pub(crate) async fn findings(client: &Client) -> Result<Vec<Finding>, StoreError
         Some(lacking) => finding("rights", &format!("the user lacks {lacking}"), Some(RIGHTS)),
         None => finding("rights", "the user can read and write the tables and the sequence", None),
     };
-    let pooler = match listener::probe(client).await? {
-        Some(_) => "no transaction pooler: notifications arrive, and wake the waiters",
-        None => "notifications do not arrive, as behind a transaction pooler, so waiters poll",
+    let pooler = match listener::probe(client).await {
+        Ok(Some(_)) => "no transaction pooler: notifications arrive, and wake the waiters",
+        Ok(None) => "notifications do not arrive, as behind a transaction pooler, so waiters poll",
+        Err(error) => &format!("waiters poll, since the client cannot listen: {error}"),
     };
     let after_loss = match client.config().safety() {
         Safety::Strict => "the store grants nothing for max_lease",

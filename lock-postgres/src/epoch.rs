@@ -72,8 +72,13 @@ impl Checker {
     ) -> Result<Check, StoreError> {
         let text = |text: &str| format!("convert_from({}, 'UTF8')", bytea(text));
         let (mut change, mut has_waited, mut created) = ("NULL, NULL".to_owned(), false, Ok(()));
+        // A new sequence is at 1, and has to be raised to the clock before its first use.
+        let seen_token = self.latest.lock().as_ref().map_or(2, |check| check.last_token);
         for _ in 0..MAX_READS {
-            let read = format!("SELECT * FROM fencelock_epoch('{}', {change})", config.prefix());
+            let read = format!(
+                "SELECT * FROM fencelock_epoch('{}', {seen_token}, {change})",
+                config.prefix()
+            );
             let rows = match connection.send(&read).await {
                 Err(error) if is_missing(&error) => {
                     // A failure to create them counts only if no other client has done it meanwhile.

@@ -8,26 +8,30 @@ END $$;
 
 -- Notes any loss of data, keeps the tokens up with the clock, and reads the prefix's epoch record.
 -- Before that it replaces the record with `wanted`, if that is given and the record is `expected`.
-CREATE OR REPLACE FUNCTION fencelock_epoch(the_prefix text, expected text, wanted text)
+CREATE OR REPLACE FUNCTION fencelock_epoch(the_prefix text, seen_token bigint, expected text, wanted text)
 RETURNS TABLE (id text, lost_at bigint, stored text, last_token bigint, now bigint) LANGUAGE plpgsql AS $$
 BEGIN
   IF current_setting('transaction_read_only')::boolean THEN RAISE read_only_sql_transaction; END IF;
-  IF wanted IS NOT NULL OR NOT EXISTS (SELECT FROM fencelock_marker WHERE server = fencelock_server())
-     OR (SELECT last_value FROM fencelock_tokens) < fencelock_now() - 1000000 THEN
+  last_token := (SELECT last_value FROM fencelock_tokens);
+  -- This holds up every batch for a moment. So if the tokens are merely behind the clock, one client does it.
+  IF NOT EXISTS (SELECT FROM fencelock_marker WHERE server = fencelock_server() AND last_token >= greatest(since, seen_token))
+     OR (last_token < fencelock_now() - 60000000 AND pg_try_advisory_xact_lock(1718382443, -3)) THEN
     PERFORM fencelock_lock(ARRAY(SELECT generate_series(0, 31)));
-    PERFORM setval('fencelock_tokens', greatest(last_value, fencelock_now())) FROM fencelock_tokens;
     IF NOT EXISTS (SELECT FROM fencelock_marker WHERE server = fencelock_server()) THEN
       DELETE FROM fencelock_marker;
       INSERT INTO fencelock_marker VALUES (fencelock_server(), fencelock_now());
     END IF;
-    IF wanted IS NOT NULL AND expected IS NOT DISTINCT FROM (SELECT max(record) FROM fencelock_epochs WHERE prefix = the_prefix) THEN
+    last_token := (SELECT setval('fencelock_tokens', greatest(last_value, seen_token, fencelock_now())) FROM fencelock_tokens);
+  END IF;
+  IF wanted IS NOT NULL THEN
+    PERFORM fencelock_lock('{-2}');
+    IF expected IS NOT DISTINCT FROM (SELECT max(record) FROM fencelock_epochs WHERE prefix = the_prefix) THEN
       DELETE FROM fencelock_epochs WHERE prefix = the_prefix;
       INSERT INTO fencelock_epochs VALUES (the_prefix, wanted);
     END IF;
   END IF;
   RETURN QUERY SELECT server || '-' || since, since, (SELECT max(record) FROM fencelock_epochs WHERE prefix = the_prefix),
-    (SELECT last_value FROM fencelock_tokens), fencelock_now()
-  FROM fencelock_marker WHERE server = fencelock_server() ORDER BY since DESC LIMIT 1;
+    last_token, fencelock_now() FROM fencelock_marker WHERE server = fencelock_server() ORDER BY since DESC LIMIT 1;
 END $$;
 
 -- Undoes the transaction if the store is not as fencelock_epoch last showed it to the client,

@@ -24,6 +24,10 @@ const SILENCE: Duration = Duration::from_secs(5);
 const RETRY_AFTER_ERROR: Duration = Duration::from_secs(2);
 const RETRY_BEHIND_POOLER: Duration = Duration::from_secs(300);
 
+/// Waiters can do without a listener, so it takes none of the last fifth of the server's connections.
+const HAS_ROOM: &str = "SELECT FROM pg_stat_activity WHERE datname IS NOT NULL \
+    HAVING count(*) < current_setting('max_connections')::int * 0.8";
+
 pub(crate) struct Listener {
     /// The number in the name of this client's channel.
     pub channel: u64,
@@ -93,6 +97,13 @@ impl Listener {
 
 /// Opens a connection, and returns it if a notification from another connection reaches it.
 pub(crate) async fn probe(client: &Client) -> Result<Option<PgListener>, StoreError> {
+    let send = async |sql: String| {
+        let mut pooled = client.get(Purpose::Query).await?;
+        login_step(pooled.connection()?.send(&sql)).await?.map_err(explain)
+    };
+    if send(HAS_ROOM.into()).await?.is_empty() {
+        return Err(StoreError::Overloaded("the server has few connections left".into()));
+    }
     let channel = format!("fencelock_{}", random_channel());
     let pool = PgPoolOptions::new()
         .idle_timeout(None)
@@ -101,9 +112,7 @@ pub(crate) async fn probe(client: &Client) -> Result<Option<PgListener>, StoreEr
     let mut connection = login_step(PgListener::connect_with(&pool)).await?.map_err(explain)?;
     connection.eager_reconnect(false);
     login_step(connection.listen(&channel)).await?.map_err(explain)?;
-    let mut sender = client.get(Purpose::Query).await?;
-    login_step(sender.connection()?.send(&format!("NOTIFY {channel}"))).await?.map_err(explain)?;
-    drop(sender);
+    send(format!("NOTIFY {channel}")).await?;
     match login_step(timeout(DELIVERY, connection.try_recv())).await? {
         Ok(Ok(Some(_))) => Ok(Some(connection)),
         Ok(_) => Err(StoreError::Unavailable("the connection for notifications broke".into())),

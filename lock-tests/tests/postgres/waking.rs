@@ -6,6 +6,7 @@ use std::time::Duration;
 use lock_core::store::{Claim, Op, State, Target, Wake};
 use lock_core::{DistributedLock, Locks};
 use lock_postgres::PostgresStore;
+use lock_tests::servers::postgres::{Server, version};
 use lock_tests::servers::{Break, PATIENCE, Proxy, eventually};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::time::{sleep, timeout};
@@ -105,4 +106,21 @@ async fn waiters_behind_the_pooler_poll_and_know_their_place() {
     };
     let (guard, ()) = tokio::join!(timeout(PATIENCE, locks.lock("x")), release);
     assert!(guard.unwrap().unwrap().is_held());
+}
+
+#[tokio::test]
+async fn listener_leaves_the_last_connections_to_others() {
+    let server =
+        Server::start(version(), &["max_connections=20", "superuser_reserved_connections=0"], None)
+            .await;
+    let others = futures_util::future::join_all([(); 16].map(|()| server.admin("locks"))).await;
+    let (waiter, waiting) = (Waiter::new(&server.url()).await, claim("x"));
+    hold(&waiter.store, "x").await;
+    for _ in 0..10 {
+        let state = ask(&waiter.store, Op::Join(waiting.clone())).await;
+        assert!(matches!(state, Ok(State::Polling { .. })), "{state:?}");
+        sleep(Duration::from_millis(100)).await;
+    }
+    drop(others);
+    waiter.wait_for(&waiting).await;
 }
