@@ -37,5 +37,8 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     });
 
     locks.lock("scheduler").lead(shutdown::requested()?, schedule).await?;
-    Ok(locks.close().await?)
+    if let Err(error) = locks.close().await {
+        eprintln!("the lock is left to expire: {error}");
+    }
+    Ok(())
 }

@@ -6,6 +6,9 @@
 //! curl http://127.0.0.1:3000/pages/home                         # from several terminals at once
 //! curl http://127.0.0.1:3000/health
 //! ```
+//!
+//! A copy needs the module `shutdown` beside it, and the crates anyhow, axum, tokio with the feature
+//! `signal`, and redis with the features `tokio-comp` and `connection-manager`.
 
 mod shutdown;
 
@@ -15,7 +18,7 @@ use anyhow::Context;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::routing::get;
-use fencelock::{Health, Locks};
+use fencelock::{Health, Held, Locks};
 use redis::AsyncCommands;
 use redis::aio::ConnectionManager;
 
@@ -35,7 +38,10 @@ impl App {
             let cached: Option<String> = self.cache.clone().get(&key).await?;
             anyhow::Ok(cached.map(Some))
         };
-        let load = async |_held| {
+        let load = async |held: Option<Held>| {
+            if held.is_none() {
+                eprintln!("the lock store is unavailable, so {name:?} is built without the lock");
+            }
             let page = build(name).await;
             if let Some(page) = &page {
                 let () = self.cache.clone().set_ex(&key, page, CACHE_SECONDS).await?;
@@ -91,6 +97,8 @@ async fn main() -> anyhow::Result<()> {
     };
     // Lazily, so that the service starts while the lock store is down.
     let locks = fencelock::connect_lazy(variable("FENCELOCK_URL")?)?;
+    // A store that is new pauses from its first use, so that should not be the first request.
+    println!("the lock store is {:?}", locks.health().await);
     let cache = ConnectionManager::new(redis::Client::open(variable("CACHE_URL")?)?).await?;
     let router = axum::Router::new()
         .route("/pages/{name}", get(page))

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use fencelock::{ActiveCooldown, Error, Locks, Queue};
+use fencelock::{ActiveCooldown, Error, Health, Locks, Queue};
 use tokio::time::sleep;
 
 use crate::args::View;
 use crate::exit::Exit;
 use crate::output::{print, print_to_reader, say};
-use crate::text::escape;
+use crate::text::{escape, paused};
 use crate::{json, screen, table};
 
 const REFRESH: Duration = Duration::from_secs(1);
@@ -38,7 +38,14 @@ pub(crate) async fn show(locks: &Locks, subject: Subject<'_>, view: View) -> Res
         (_, _, false) => table::list(found, prefix),
     };
     if !view.watch {
-        return print(&render(&read(locks, subject).await?));
+        let found = read(locks, subject).await?;
+        // A lock that looks free may have commands waiting for the pause to end.
+        if !view.json
+            && let Health::Paused(left) = locks.health().await
+        {
+            say(paused(left));
+        }
+        return print(&render(&found));
     }
     let (redraws, mut last) = (!view.json && screen::can_redraw(&std::io::stdout()), None);
     loop {

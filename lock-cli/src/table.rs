@@ -41,7 +41,7 @@ pub(crate) fn list(found: &[Lock], prefix: &str) -> String {
     ];
     match tables {
         [None, None] => {
-            format!("no such lock is held or in its cooldown {}\n", looked_under(prefix))
+            format!("no lock is held or in its cooldown {}\n", looked_under(prefix))
         }
         tables => tables.into_iter().flatten().collect::<Vec<_>>().join("\n"),
     }

@@ -21,7 +21,7 @@ pub(crate) fn escape(text: &str) -> String {
 /// Says where a lock was looked for, since one that is held under another prefix looks free.
 pub(crate) fn looked_under(prefix: &str) -> String {
     match prefix {
-        "" => "with no prefix; if the application has one, add prefix=NAME to the URL".into(),
+        "" => "(the URL has no prefix; if the application has one, add prefix=NAME)".into(),
         _ => format!("under the prefix {prefix:?}"),
     }
 }

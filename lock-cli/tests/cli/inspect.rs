@@ -124,7 +124,7 @@ pub(crate) async fn watch_prints_each_change_once(stage: &Stage) {
         serde_json::from_str::<Value>(&line).unwrap()["holders"].as_array().unwrap().len()
     };
     assert_eq!(holders().await, 0);
-    list.read_until("no such lock").await;
+    list.read_until("no lock is held").await;
     let guard = stage.locks.lock(JOB).await.unwrap();
     assert_eq!(holders().await, 1);
     list.read_until("job   holds").await;

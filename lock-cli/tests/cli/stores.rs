@@ -78,7 +78,12 @@ mod redis {
     async fn pause_is_explained_on_a_terminal() {
         let server = Server::new(image(0), "").await;
         let url = server.url() + "?max_lease=1h";
-        for line in ["exec $0 run job true", "exec $0 run -n job true", "exec $0 check"] {
+        for line in [
+            "exec $0 run job true",
+            "exec $0 run -n job true",
+            "exec $0 check",
+            "exec $0 status job",
+        ] {
             let mut terminal = on_terminal(&url, line);
             terminal.read_until("the store is paused for another 59m").await;
             terminal.read_until("new to this prefix").await;
@@ -91,6 +96,8 @@ mod redis {
         let url = server.url() + "?safety=relaxed";
         let check = run(&url, "check").await;
         assert!(check.status == Some(0) && check.output.contains("note    safety"), "{check:?}");
-        assert!(run(&url, "status order:1").await.output.contains("is free with no prefix"));
+        assert!(
+            run(&url, "status order:1").await.output.contains("is free (the URL has no prefix")
+        );
     }
 }
