@@ -1,4 +1,4 @@
-//! A caller's end of one claim.
+//! A caller's end of its claims.
 
 use std::sync::Arc;
 
@@ -6,6 +6,7 @@ use tokio::sync::oneshot;
 
 use crate::client::Client;
 use crate::grant::Grant;
+use crate::held::PerName;
 use crate::keeper::{Caller, Confirmation, KeeperHandle, Message, Outcome, WaitPolicy};
 use crate::store::{Claim, ClaimId, Moment};
 use crate::{Error, Loss, Mode};
@@ -13,23 +14,29 @@ use crate::{Error, Loss, Mode};
 /// Withdraws its claim when dropped. That only sends a message, so it works on any thread.
 #[derive(Debug)]
 struct Withdrawal {
-    /// It is `None` once the withdrawal has been sent.
+    /// It is `None` once the message has been taken.
     id: Option<ClaimId>,
     keeper: Arc<KeeperHandle>,
 }
 
 impl Withdrawal {
-    fn send(&mut self, reply: Option<oneshot::Sender<Result<(), Error>>>) {
-        if let Some(id) = self.id.take() {
-            let exit_delay = self.keeper.runtime.delay_exit();
-            self.keeper.send(Message::Withdraw(id, Confirmation { reply, exit_delay }));
-        }
+    fn take_message(
+        &mut self,
+        reply: Option<oneshot::Sender<Result<(), Error>>>,
+    ) -> Option<Message> {
+        let id = self.id.take()?;
+        Some(Message::Withdraw(
+            id,
+            Confirmation { reply, exit_delay: self.keeper.runtime.delay_exit() },
+        ))
     }
 }
 
 impl Drop for Withdrawal {
     fn drop(&mut self) {
-        self.send(None);
+        if let Some(message) = self.take_message(None) {
+            self.keeper.send(message);
+        }
     }
 }
 
@@ -50,18 +57,52 @@ impl ClaimHandle {
         queued: Option<oneshot::Sender<()>>,
     ) -> Result<Outcome<Self>, Error> {
         let keeper = client.keeper()?;
+        let (message, outcome) = Self::prepare(client, keeper, name, mode, wait, queued);
+        keeper.send(message);
+        outcome.await
+    }
+
+    /// Tries all of `names` in one batch, and keeps the grants up to the first name that is not free.
+    pub(crate) async fn try_together(
+        client: &Client,
+        names: &[Arc<str>],
+        mode: Mode,
+    ) -> Result<Vec<Self>, Error> {
+        let keeper = client.keeper()?;
+        let prepare = |name| Self::prepare(client, keeper, name, mode, WaitPolicy::Never, None);
+        let (messages, outcomes): (Vec<_>, Vec<_>) = names.iter().map(prepare).unzip();
+        keeper.send(Message::Together(messages));
+        let mut granted = Vec::with_capacity(names.len());
+        for outcome in outcomes {
+            let Outcome::Granted(handle) = outcome.await? else { break };
+            granted.push(handle);
+        }
+        Ok(granted)
+    }
+
+    /// The message that makes a claim, and its outcome once that has been sent.
+    fn prepare<'a>(
+        client: &'a Client,
+        keeper: &'a Arc<KeeperHandle>,
+        name: &Arc<str>,
+        mode: Mode,
+        wait: WaitPolicy,
+        queued: Option<oneshot::Sender<()>>,
+    ) -> (Message, impl Future<Output = Result<Outcome<Self>, Error>> + use<'a>) {
         let claim = Claim { name: name.clone(), id: client.next_claim_id(), mode };
         let withdrawal = Withdrawal { id: Some(claim.id), keeper: keeper.clone() };
         let (reply, outcome) = oneshot::channel();
-        keeper.send(Message::Claim(claim, Caller { wait, queued, reply }));
-        Ok(match outcome.await.map_err(|_| keeper.no_reply())?? {
-            Outcome::Granted(grant) => {
-                client.in_memory.iter().for_each(|store| store.track(&grant));
-                Outcome::Granted(Self { grant, withdrawal })
-            }
-            Outcome::Busy => Outcome::Busy,
-            Outcome::ClaimAgain => Outcome::ClaimAgain,
-        })
+        let outcome = async move {
+            Ok(match outcome.await.map_err(|_| keeper.no_reply())?? {
+                Outcome::Granted(grant) => {
+                    client.in_memory.iter().for_each(|store| store.track(&grant));
+                    Outcome::Granted(Self { grant, withdrawal })
+                }
+                Outcome::Busy => Outcome::Busy,
+                Outcome::ClaimAgain => Outcome::ClaimAgain,
+            })
+        };
+        (Message::Claim(claim, Caller { wait, queued, reply }), outcome)
     }
 
     /// Gives the claim up at `end`.
@@ -70,12 +111,12 @@ impl ClaimHandle {
         self.withdrawal.keeper.send(Message::MaxHoldSet(self.grant.claim.id));
     }
 
-    /// Releases the claim now. The future only waits for the store to confirm it.
-    pub(crate) fn release(mut self) -> impl Future<Output = Result<(), Error>> {
+    /// Ends the grant, and returns the message that withdraws it and the wait for the store's answer.
+    fn release(mut self) -> (Option<Message>, impl Future<Output = Result<(), Error>>) {
         let cause = self.grant.lose(Loss::Released);
         let (reply, confirmed) = oneshot::channel();
-        self.withdrawal.send(Some(reply));
-        async move {
+        let message = self.withdrawal.take_message(Some(reply));
+        let result = async move {
             match cause {
                 Loss::Released => {
                     return confirmed.await.map_err(|_| self.withdrawal.keeper.no_reply())?;
@@ -85,7 +126,8 @@ impl ClaimHandle {
                 _ => drop(confirmed.await),
             }
             Err(self.grant.error(cause))
-        }
+        };
+        (message, result)
     }
 }
 
@@ -93,5 +135,31 @@ impl Drop for ClaimHandle {
     /// This runs before the fields are dropped, so `is_held()` is false before the withdrawal leaves.
     fn drop(&mut self) {
         self.grant.lose(Loss::Released);
+    }
+}
+
+/// The claims of one request, in the order of their names. They are released in one batch.
+///
+/// The guards of one [`Owner`](crate::Owner) share claims, and the last to go releases them.
+#[derive(Default)]
+pub(crate) struct ClaimHandles(pub PerName<Arc<ClaimHandle>>);
+
+impl ClaimHandles {
+    /// Releases the claims now. The futures only wait for the store to confirm that.
+    pub(crate) fn release(&mut self) -> PerName<impl Future<Output = Result<(), Error>> + use<>> {
+        let keeper = self.0.first().map(|handle| handle.withdrawal.keeper.clone());
+        let releases = self.0.drain(..).filter_map(Arc::into_inner).map(ClaimHandle::release);
+        let (messages, results): (PerName<_>, _) = releases.unzip();
+        keeper.inspect(|keeper| keeper.send_together(messages.into_iter().flatten().collect()));
+        results
+    }
+}
+
+impl Drop for ClaimHandles {
+    fn drop(&mut self) {
+        // A single claim withdraws itself, which needs no channel for a reply.
+        if self.0.len() > 1 {
+            drop(self.release());
+        }
     }
 }

@@ -2,10 +2,8 @@
 
 use std::fmt;
 use std::ops::Deref;
-use std::sync::Arc;
 
-use crate::claim_handle::ClaimHandle;
-use crate::held::PerName;
+use crate::claim_handle::ClaimHandles;
 use crate::{Error, Held, Token};
 
 /// A lock that is held, and renewed, until this is released or dropped.
@@ -25,8 +23,7 @@ use crate::{Error, Held, Token};
 #[must_use = "dropping a guard releases the lock"]
 pub struct Guard {
     held: Held,
-    /// In the order of their names. The guards of one [`Owner`](crate::Owner) share them.
-    handles: PerName<Arc<ClaimHandle>>,
+    handles: ClaimHandles,
 }
 
 /// Nothing implements this. It gives `guard.clone()` an error that says what to write.
@@ -39,8 +36,8 @@ pub struct Guard {
 pub trait CloneableGuard {}
 
 impl Guard {
-    pub(crate) fn new(token: Token, handles: PerName<Arc<ClaimHandle>>) -> Self {
-        let grants = handles.iter().map(|handle| handle.grant.clone()).collect();
+    pub(crate) fn new(token: Token, handles: ClaimHandles) -> Self {
+        let grants = handles.0.iter().map(|handle| handle.grant.clone()).collect();
         Self { held: Held { token, grants }, handles }
     }
 
@@ -76,15 +73,9 @@ impl Guard {
     /// # Cancel safety
     ///
     /// If the future is dropped, the lock is still released.
-    pub async fn release(self) -> Result<(), Error> {
+    pub async fn release(mut self) -> Result<(), Error> {
         let mut result = self.held.check();
-        let releases: PerName<_> = self
-            .handles
-            .into_iter()
-            .filter_map(Arc::into_inner)
-            .map(ClaimHandle::release)
-            .collect();
-        for release in releases {
+        for release in self.handles.release() {
             result = result.and(release.await);
         }
         result

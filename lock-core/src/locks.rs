@@ -47,8 +47,8 @@ impl Locks {
 
     /// Waits for all of `names`, and holds all or none. Losing one loses the whole.
     ///
-    /// The names are taken in byte order whatever order they come in, so such calls never deadlock
-    /// each other. Repeats are ignored.
+    /// Free names are taken together, in one batch. Busy ones are waited for in byte order, whatever
+    /// order they come in, so such calls never deadlock each other. Repeats are ignored.
     ///
     /// ```
     /// # fencelock::doctest(async |locks| {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tracing::Instrument;
 
 use crate::claim::check_name;
-use crate::claim_handle::ClaimHandle;
+use crate::claim_handle::{ClaimHandle, ClaimHandles};
 use crate::client::Client;
 use crate::held::PerName;
 use crate::keeper::{Outcome, WaitPolicy};
@@ -134,31 +134,66 @@ impl Plan {
         names: &Names,
         deadline: Option<Moment>,
     ) -> Result<Option<Guard>, Error> {
-        let (mut handles, mut token) = (PerName::new(), None);
-        for name in &names.sorted {
-            let handle = match &self.owner {
-                Some(owner) => {
-                    let new_claim = self.claim(name, deadline);
-                    Box::pin(owner.enter(&self.client, name, self.mode, deadline, new_claim))
-                        .await?
-                }
-                None => Arc::new(self.claim(name, deadline).await?),
-            };
-            if *name == names.first_given {
-                token = Some(handle.grant.token);
+        let (mut handles, mut window) = (ClaimHandles::default(), names.sorted.len());
+        while let Some(rest @ [_, ..]) = names.sorted.get(handles.0.len()..) {
+            let tried = rest.get(..window).unwrap_or(rest);
+            let free = self.take_free(tried, deadline).await?;
+            let busy = tried.get(free.len());
+            // Trying twice as many as were free keeps the wasted tries in proportion to the names.
+            window = 2 * free.len() + 2;
+            handles.0.extend(free.into_iter().map(Arc::new));
+            if let Some(name) = busy {
+                handles.0.push(self.take(name, deadline).await?);
             }
-            handles.push(handle);
         }
+        let grants = || handles.0.iter().map(|handle| &handle.grant);
+        let first = grants().find(|grant| grant.claim.name == names.first_given);
         let Some(token) =
-            token.filter(|_| handles.iter().all(|handle| handle.grant.loss().is_none()))
+            first.map(|grant| grant.token).filter(|_| grants().all(|grant| grant.loss().is_none()))
         else {
             return Ok(None);
         };
         if let Some(max_hold) = self.max_hold {
             let end = Moment::now() + max_hold;
-            handles.iter().for_each(|handle| handle.set_max_hold(end));
+            handles.0.iter().for_each(|handle| handle.set_max_hold(end));
         }
         Ok(Some(Guard::new(token, handles)))
+    }
+
+    /// Takes the first of `names` that are free, in one round trip.
+    ///
+    /// Those after a busy one are given back. So a caller waits only for a name that sorts after all
+    /// that it holds, which rules out a deadlock.
+    async fn take_free(
+        &self,
+        names: &[Arc<str>],
+        deadline: Option<Moment>,
+    ) -> Result<Vec<ClaimHandle>, Error> {
+        // An owner may hold some of the names already.
+        if names.len() < 2 || self.owner.is_some() {
+            return Ok(Vec::new());
+        }
+        let trying = Box::pin(ClaimHandle::try_together(&self.client, names, self.mode));
+        if self.is_try() {
+            return trying.await;
+        }
+        // After an error the caller takes the next name alone, which waits out an outage.
+        Ok(self.client.until(deadline, trying).await?.and_then(Result::ok).unwrap_or_default())
+    }
+
+    /// Gets one name, from its owner's claims or else from the store.
+    async fn take(
+        &self,
+        name: &Arc<str>,
+        deadline: Option<Moment>,
+    ) -> Result<Arc<ClaimHandle>, Error> {
+        let new_claim = self.claim(name, deadline);
+        match &self.owner {
+            Some(owner) => {
+                Box::pin(owner.enter(&self.client, name, self.mode, deadline, new_claim)).await
+            }
+            None => new_claim.await.map(Arc::new),
+        }
     }
 
     /// Gets one name from the store.

@@ -6,6 +6,7 @@ use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
 use super::driver::Driver;
 use super::message::Message;
+use crate::held::PerName;
 use crate::runtime::Runtime;
 use crate::{DistributedLock, Error};
 
@@ -31,6 +32,14 @@ impl KeeperHandle {
     pub(crate) fn send(&self, message: Message) {
         if !self.runtime.is_inherited() {
             let _ = self.inbox.send(message);
+        }
+    }
+
+    /// Like [`send`](Self::send), and the messages arrive at once.
+    pub(crate) fn send_together(&self, mut messages: PerName<Message>) {
+        match messages.len() {
+            ..=1 => messages.pop().into_iter().for_each(|only| self.send(only)),
+            _ => self.send(Message::Together(messages.into_vec())),
         }
     }
 

@@ -18,6 +18,8 @@ pub(crate) enum Message {
     MaxHoldSet(ClaimId),
     /// Releases the claim, or gives up waiting for it.
     Withdraw(ClaimId, Confirmation),
+    /// Several messages whose operations should share a batch.
+    Together(Vec<Message>),
     /// Withdraws every claim, and then closes the store.
     Close(Reply<()>),
 }

@@ -74,6 +74,9 @@ impl Keeper {
             Message::Claim(claim, caller) => self.add_claim(claim, caller),
             Message::MaxHoldSet(id) => self.withdraw_when_over(id),
             Message::Withdraw(id, confirmation) => self.withdraw(id, confirmation),
+            Message::Together(messages) => {
+                messages.into_iter().for_each(|message| self.receive(message))
+            }
             Message::Close(reply) => self.close().replies.push(reply),
         }
     }

@@ -10,6 +10,7 @@ mod epoch_record;
 mod errors;
 mod health;
 mod heap;
+mod lock_all;
 mod maintenance;
 mod memory;
 mod offset;
