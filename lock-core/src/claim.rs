@@ -39,6 +39,12 @@ impl ClaimId {
         // An application can make `uuid` use a generator whose state a forked child inherits.
         Self(uuid::Uuid::new_v4().as_u128() ^ (u128::from(std::process::id()) << 96))
     }
+
+    /// Whether one client drew both ids. A client counts up from a random id, so its ids share their
+    /// first half, the first 16 digits.
+    pub fn has_same_client(self, other: Self) -> bool {
+        self.0 >> 64 == other.0 >> 64
+    }
 }
 
 impl fmt::Display for ClaimId {

@@ -75,13 +75,12 @@ impl WithOffset {
     }
 
     async fn add_offset(&self, mut results: Vec<Answer>) -> Vec<Answer> {
-        if results.iter().any(|result| matches!(result, Ok(State::Held { .. }))) {
+        let has_token =
+            |result: &Answer| matches!(result, Ok(State::Held { .. } | State::Behind { .. }));
+        if results.iter().any(has_token) {
             let offset = self.offset().await;
-            for result in &mut results {
-                if let Ok(State::Held { token, until }) = *result {
-                    let token = offset.clone().and_then(|offset| offset.token(token));
-                    *result = token.map(|token| State::Held { token, until });
-                }
+            for result in results.iter_mut().filter(|result| has_token(result)) {
+                *result = offset.clone().and_then(|offset| offset.state(result.clone()?));
             }
         }
         results
@@ -101,6 +100,18 @@ impl Offset {
                 self.0,
                 i64::MAX
             ))
+        })
+    }
+
+    fn state(self, stored: State) -> Answer {
+        Ok(match stored {
+            State::Held { token, until } => State::Held { token: self.token(token)?, until },
+            State::Behind { until, token, predecessor } => State::Behind {
+                until,
+                token: self.token(token)?,
+                predecessor: self.token(predecessor)?,
+            },
+            other => other,
         })
     }
 

@@ -152,7 +152,7 @@ impl<'a> Batch<'a> {
                 (Op::Check(_), _) if self.is_renewal => request.renew.push(claim.id),
                 (Op::Check(_), _) => request.read_queues.read(claim),
             }
-            request.read_claims.push(claim.id);
+            request.read_claim(op);
         }
         for ops in new_claims.0.into_values() {
             // A try reads its queue first, so that a refusal costs no commit.
@@ -194,7 +194,7 @@ impl<'a> Batch<'a> {
                 Step::Grant(token) => request.grant.push((claim.id, token)),
                 Step::Add => new_claims.push(op),
             }
-            request.read_claims.push(claim.id);
+            request.read_claim(op);
         }
         for (name, ops) in new_claims.0 {
             // A name's new claims keep their order, so none is added while another needs a read.
@@ -243,7 +243,12 @@ fn step(
     };
     match (position, pause) {
         (Position::Unknown, _) => Step::ReadQueue,
-        (Position::Waiting(ahead), _) => answer(State::Polling { until, ahead }),
+        (Position::Waiting(ahead), _) => answer(match (op, snapshot.predecessors.get(&claim.id)) {
+            (Op::Join(_), Some(&predecessor)) => {
+                State::Behind { until, token: row.token, predecessor }
+            }
+            _ => State::Polling { until, ahead },
+        }),
         // The store may have lost the claim ahead, or the renewal that would have kept it alive.
         (Position::Granted, Err(paused)) if !is_renewal => Step::Answer(Err(paused.clone())),
         (Position::Granted, _) if row.is_granted => answer(State::Held { token: row.token, until }),

@@ -27,6 +27,7 @@ mod packet;
 mod pool;
 mod queue_head;
 mod queue_reads;
+mod queue_tail;
 mod record;
 mod request;
 mod reserved_row;

@@ -8,10 +8,10 @@ pub(crate) const MIN_PACKET: usize = 16 * 1024;
 
 /// The most bytes that an operation on `name` adds to a request.
 ///
-/// The name has two digits for each byte, and can be both in a write and in a read. The read can
+/// The name has two digits for each byte, and can be in a write and in two reads. Each read can
 /// be a statement of its own.
 pub(crate) fn operation_bytes(name: &str) -> usize {
-    4 * name.len() + 700
+    6 * name.len() + 1100
 }
 
 /// Splits `items`, in order, into as few parts as there must be requests.

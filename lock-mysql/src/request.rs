@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use foldhash::HashMap;
-use lock_core::store::{Claim, ClaimId, Moment};
+use lock_core::store::{Claim, ClaimId, Moment, Op};
 use lock_core::{Config, Token};
 use sqlx::Row as _;
 
@@ -16,10 +16,10 @@ use crate::queue_reads::QueueReads;
 use crate::row::{self, Row};
 use crate::server_check::ServerCheck;
 use crate::sql::{BY_ID, BY_NAME, Hex, LIVE, NOW, after, id_in, list, text};
-use crate::stripes;
+use crate::{queue_tail, stripes};
 
-/// The most withdrawn names for which a transaction also grants the successors. In a larger batch
-/// most names are uncontended, and the search would cost more than it saves.
+/// The most names for which a request looks for the successors of withdrawn claims, or for the
+/// predecessors of new ones. For more, the search would cost more than it saves.
 const SMALL_BATCH: usize = 16;
 
 /// What to write and to read.
@@ -33,6 +33,8 @@ pub(crate) struct Request<'a> {
     pub add: Vec<NewClaim<'a>>,
     pub read_claims: Vec<ClaimId>,
     pub read_queues: QueueReads<'a>,
+    /// How many joins each name has that are not yet answered.
+    pub joins: HashMap<&'a str, usize>,
 }
 
 /// What a request has read.
@@ -44,6 +46,8 @@ pub(crate) struct Snapshot<'a> {
     pub withdrawn: HashMap<ClaimId, Row>,
     pub claims: HashMap<ClaimId, Row>,
     pub queues: HashMap<&'a str, QueueHead>,
+    /// For a claim directly behind an exclusive one of its own client, the token of that one.
+    pub predecessors: HashMap<ClaimId, Token>,
 }
 
 /// Which replies tell what a transaction did, as indexes among the request's statements.
@@ -55,6 +59,14 @@ struct Transaction {
 }
 
 impl<'a> Request<'a> {
+    /// Reads the claim of an operation that has no answer yet.
+    pub(crate) fn read_claim(&mut self, op: &'a Op) {
+        self.read_claims.push(op.claim().id);
+        if let Op::Join(claim) = op {
+            *self.joins.entry(&claim.name).or_default() += 1;
+        }
+    }
+
     /// `may_grant` says whether the caller may tell a client that it has got a lock. The request then
     /// also asks about a restored dump and a restart, which would slow the others for nothing.
     pub(crate) async fn send(
@@ -83,6 +95,15 @@ impl<'a> Request<'a> {
         });
         let (scans, first_scan) = (self.read_queues.scans(), sql.0.len());
         sql.0.extend(scans.iter().map(|scan| scan.statement(&columns, config)));
+        // A queue is read only if it may be contended, so a free name does not pay for this.
+        let (contended, first_tail) =
+            (self.joins.iter().filter(|(name, _)| self.read_queues.contains(name)), sql.0.len());
+        sql.0.extend(
+            contended
+                .take(SMALL_BATCH)
+                .map(|(name, &joins)| queue_tail::statement(name, joins, &columns, config)),
+        );
+        let tails = first_tail..sql.0.len();
         let creation = match may_grant && claims.is_some() {
             true => Some(sql.push(connection.creation_query().await?)),
             false => None,
@@ -101,6 +122,10 @@ impl<'a> Request<'a> {
         for (scan, reply) in scans.iter().zip(replies.iter().skip(first_scan)) {
             scan.parse(reply, &mut queues)?;
         }
+        let mut predecessors = HashMap::default();
+        for tail in tails {
+            queue_tail::find_predecessors(&parse_rows(reply(Some(tail)))?, &mut predecessors);
+        }
         let by_id = |rows: Vec<Row>| rows.into_iter().map(|row| (row.id, row)).collect();
         let withdrawn = by_id(parse_rows(reply(withdrawn))?);
         Ok(Snapshot {
@@ -109,6 +134,7 @@ impl<'a> Request<'a> {
             withdrawn,
             claims: by_id(parse_rows(reply(claims))?),
             queues,
+            predecessors,
         })
     }
 

@@ -139,6 +139,11 @@ fn parse(answer: &str, sent: Moment, polls: bool) -> Option<State> {
             (until, ahead) if polls => State::Polling { until, ahead },
             (until, _) => State::Waiting { until, recheck: Some(span(number()?)?) },
         },
+        "behind" => State::Behind {
+            until: sent + span(number()?)?,
+            token: number()?.try_into().ok()?,
+            predecessor: number()?.try_into().ok()?,
+        },
         "mismatch" => State::Mismatch(number()?.try_into().ok()?),
         "busy" => State::Busy,
         "revoked" => State::Revoked,

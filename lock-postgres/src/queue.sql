@@ -56,6 +56,8 @@ DECLARE
   -- What is known of the current name. `holders` is NULL until its queue has been read.
   the_name bytea; holders bigint; held_as bigint; last_granted bigint; next_expiry bigint;
   has_waiters boolean; granted uuid[]; semaphore bigint; ahead bigint;
+  -- The last claim in the queue, once a new one has needed it.
+  last_id uuid; last_token bigint; last_mode bigint; predecessor bigint;
 BEGIN
   IF leaving <> '{}' THEN
     FOR op IN DELETE FROM fencelock_claims gone USING unnest(leaving) WITH ORDINALITY given (id, place),
@@ -91,7 +93,7 @@ BEGIN
   LOOP
     IF op.name IS NOT NULL THEN
       the_name := op.name; holders := CASE WHEN op.is_free THEN 0 END;
-      has_waiters := false; semaphore := NULL; ahead := NULL; next_expiry := NULL;
+      has_waiters := false; semaphore := NULL; ahead := NULL; next_expiry := NULL; last_id := NULL;
     END IF;
     IF holders IS NULL AND coalesce(NOT op.is_held, op.joins) THEN
       SELECT * INTO last_granted, holders, held_as, next_expiry, has_waiters, granted
@@ -110,11 +112,24 @@ BEGIN
       ELSIF op.kind = 'try' THEN
         answers[op.place] := 'busy'; CONTINUE;
       ELSE
+        IF last_id IS NULL AND has_waiters THEN
+          SELECT id, token, slots INTO last_id, last_token, last_mode FROM fencelock_claims WHERE prefix = the_prefix AND name = the_name
+            AND granted_at IS NULL AND token > last_granted AND expires_at > now ORDER BY token DESC LIMIT 1;
+        ELSIF last_id IS NULL AND held_as = 0 THEN
+          SELECT id, token, slots INTO last_id, last_token, last_mode FROM fencelock_claims WHERE prefix = the_prefix AND name = the_name
+            AND granted_at IS NOT NULL AND expires_at > now ORDER BY expires_at DESC LIMIT 1;
+        END IF;
         has_waiters := true;
       END IF;
       IF op.mode > 0 THEN semaphore := op.mode; END IF;
       op.token := nextval('fencelock_tokens'); op.expires_at := now + lease;
       tokens[op.place] := op.token; names[op.place] := the_name;
+      -- The ids of one client share their first half.
+      predecessor := CASE WHEN last_mode = 0 AND substr(uuid_send(last_id), 1, 8) = substr(uuid_send(op.id), 1, 8) THEN last_token END;
+      last_id := op.id; last_token := op.token; last_mode := op.mode;
+      IF predecessor IS NOT NULL THEN
+        answers[op.place] := concat('behind ', lease / 1000, ' ', op.token, ' ', predecessor); CONTINUE;
+      END IF;
     ELSIF op.id = ANY (granted) THEN
       op.is_held := true;
     END IF;

@@ -122,13 +122,10 @@ fn read_reply(
 ) -> Result<Vec<Result<State, StoreError>>, StoreError> {
     // Under Sentinel, the next primary's pause may have started right after `confirmed`.
     let latest_end = confirmed.unwrap_or(sent).min(sent) + settings.config.lease();
-    let held = |token: i64, until| {
-        Token::try_from(token)
-            .map(|token| State::Held { token, until })
-            .map_err(|_| unexpected_reply())
-    };
+    let token = |number: i64| Token::try_from(number).map_err(|_| unexpected_reply());
+    let held = |number: i64, until| Ok(State::Held { token: token(number)?, until });
     let read_answer = |answer| {
-        let (word, number, lease_left, ahead): (String, i64, u64, u32) = match answer {
+        let (word, number, lease_left, ahead): (String, i64, u64, i64) = match answer {
             Value::Int(0) => return Ok(State::Withdrawn),
             Value::Int(token) => return held(token, latest_end),
             answer => parse(answer)?,
@@ -138,7 +135,12 @@ fn read_reply(
         match word.as_str() {
             "held" => held(number, until),
             "waiting" if is_subscribed => Ok(State::Waiting { until, recheck: Some(span) }),
-            "waiting" | "polling" => Ok(State::Polling { until, ahead }),
+            "waiting" | "polling" => {
+                Ok(State::Polling { until, ahead: ahead.try_into().unwrap_or(0) })
+            }
+            "behind" => {
+                Ok(State::Behind { until, token: token(number)?, predecessor: token(ahead)? })
+            }
             "busy" => Ok(State::Busy),
             "mismatch" => number.try_into().map(State::Mismatch).map_err(|_| unexpected_reply()),
             "revoked" => Ok(State::Revoked),

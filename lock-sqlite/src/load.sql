@@ -9,6 +9,10 @@ SELECT last_token, (
             SELECT token FROM claims WHERE prefix = CAST(?1 AS TEXT) AND name = wanted.value
             ORDER BY token LIMIT CAST(?3 AS INTEGER))
         UNION ALL
+        -- The last claim of each, which a new one joins behind.
+        SELECT (SELECT max(token) FROM claims WHERE prefix = CAST(?1 AS TEXT) AND name = wanted.value)
+        FROM json_each(?2) AS wanted
+        UNION ALL
         -- The claims whose ids are in ?4, wherever they stand.
         SELECT token FROM claims INDEXED BY claims_by_id
         WHERE id IN (SELECT value FROM json_each(?4)) AND prefix = CAST(?1 AS TEXT)

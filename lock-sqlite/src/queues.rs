@@ -60,6 +60,8 @@ pub(crate) struct Queues<'a> {
     stored: HashMap<Token, StoredClaim>,
     /// The last claim of each front that may have unread claims behind it.
     front_ends: Vec<(String, Token)>,
+    /// The token of each name's last claim, as the file has it.
+    last_claims: HashMap<String, Token>,
     last_token: i64,
 }
 
@@ -165,8 +167,12 @@ impl<'a> Queues<'a> {
                 front_ends.push((row.name, row.token));
             }
         }
+        let last = |(name, claims): (&String, &Vec<StoredClaim>)| {
+            Some((name.clone(), claims.last()?.token))
+        };
+        let last_claims = by_name.iter().filter_map(last).collect();
         let queues = by_name.into_iter().map(|(name, claims)| (name, claims.into_iter().collect()));
-        Ok(Self { context, queues: queues.collect(), stored, front_ends, last_token })
+        Ok(Self { context, queues: queues.collect(), stored, front_ends, last_claims, last_token })
     }
 
     pub(crate) fn apply(&mut self, op: &Op) -> Result<State> {
@@ -174,7 +180,16 @@ impl<'a> Queues<'a> {
         self.last_token = self.last_token.saturating_add(1).max(wall_micros());
         let token = Token::try_from(self.last_token).map_err(Failure::damaged)?;
         let context = self.context;
-        let state = self.queue(&op.claim().name).apply(op, token, context);
+        let name = &*op.claim().name;
+        let state = match self.queue(name).apply(op, token, context) {
+            // Before the last claim there may be some that were not read, between these two.
+            State::Behind { until, predecessor, .. }
+                if self.last_claims.get(name) > Some(&predecessor) =>
+            {
+                State::Waiting { until, recheck: None }
+            }
+            state => state,
+        };
         Ok(self.polling(op.claim(), state))
     }
 

@@ -7,6 +7,7 @@ use foldhash::HashMap;
 
 use super::alarms::Alarm;
 use super::batches::Kind;
+use super::hand_off::HandOff;
 use super::message::Outcome;
 use super::record::{Phase, Position};
 use super::renewals::{Renewal, RenewalStatus};
@@ -151,7 +152,7 @@ impl Keeper {
             (Some(Phase::Waiting { .. }), State::Held { until, .. })
                 if holder_deadline(sent, until) > self.now =>
             {
-                if self.extend_wait(id, until) {
+                if self.extend_wait(id, sent, until) {
                     self.queue_next_op(id);
                 }
             }
@@ -164,9 +165,12 @@ impl Keeper {
     /// That is so if its last lease had run out by this client's clock. The primary may have expired
     /// the claim and granted a later token, and a promoted replica with a slow clock may know
     /// of neither.
-    fn extend_wait(&mut self, id: ClaimId, new_end: Moment) -> bool {
+    fn extend_wait(&mut self, id: ClaimId, sent: Moment, new_end: Moment) -> bool {
         let phase = self.records.get_mut(&id).map(|record| &mut record.phase);
-        let Some(Phase::Waiting { until, .. }) = phase else { return true };
+        let Some(Phase::Waiting { until, hand_off, .. }) = phase else { return true };
+        if let Some(HandOff { deadline, .. }) = hand_off {
+            *deadline = holder_deadline(sent, new_end).max(*deadline);
+        }
         let has_lapsed = *until <= self.now;
         *until = new_end.max(*until);
         if has_lapsed {
@@ -178,20 +182,31 @@ impl Keeper {
     /// Takes the answer to an operation of this kind. An answer that is about an earlier phase
     /// of the claim is ignored.
     fn on_state(&mut self, id: ClaimId, kind: Kind, sent: Moment, state: State) {
-        let Some(record) = self.records.get(&id) else { return };
-        match (&record.phase, kind) {
+        let Some(record) = self.records.get_mut(&id) else { return };
+        match (&mut record.phase, kind) {
             (Phase::Joining(_), Kind::Join) | (Phase::Waiting { .. }, _) => {
                 self.on_state_before_grant(id, sent, state);
             }
-            (Phase::Holding { grant, .. }, _) => {
+            (Phase::Holding { grant, exclusive_until, .. }, _) => {
                 match state {
                     State::Held { token, until } if token == grant.token => {
-                        grant.extend(holder_deadline(sent, until));
+                        *exclusive_until = holder_deadline(sent, until).max(*exclusive_until);
+                        grant.extend(*exclusive_until);
                     }
-                    // Batches and renewals overtake each other, so this is from before the grant.
-                    State::Waiting { .. } | State::Polling { .. } => {}
-                    State::Revoked => _ = grant.lose(Loss::Revoked),
-                    _ => _ = grant.lose(Loss::Gone),
+                    // The answer is from before the grant, or the store has yet to hear of a hand-off.
+                    State::Waiting { .. } | State::Polling { .. } | State::Behind { .. } => {
+                        self.alarms
+                            .set(Alarm::Recheck(id), timing::renewal_retry(self.now, self.lease));
+                    }
+                    _ => {
+                        grant.lose(if state == State::Revoked {
+                            Loss::Revoked
+                        } else {
+                            Loss::Gone
+                        });
+                        // Its guard may have been released just before, and must not hand the lock on.
+                        *exclusive_until = self.now;
+                    }
                 }
                 self.withdraw_when_over(id);
             }
@@ -212,7 +227,7 @@ impl Keeper {
     /// Takes an answer about a claim that is joining or waiting.
     fn on_state_before_grant(&mut self, id: ClaimId, sent: Moment, state: State) {
         if let Some(until) = state.until().filter(|&until| holder_deadline(sent, until) > self.now)
-            && !self.extend_wait(id, until)
+            && !self.extend_wait(id, sent, until)
         {
             return;
         }
@@ -220,7 +235,7 @@ impl Keeper {
         let Some(acquire) = record.phase.acquire() else { return };
         match state {
             State::Held { token, until } if holder_deadline(sent, until) > self.now => {
-                self.grant(id, token, sent, until);
+                self.grant(id, token, sent, until, holder_deadline(sent, until));
             }
             // The grant came too late to be trusted. The next renewal confirms it or finds it gone.
             State::Held { .. } => {
@@ -228,7 +243,7 @@ impl Keeper {
                 let slow = StoreError::Unavailable("its answers take longer than the lease".into());
                 self.on_error(id, &slow);
             }
-            State::Waiting { .. } | State::Polling { .. } => {
+            State::Waiting { .. } | State::Polling { .. } | State::Behind { .. } => {
                 if acquire.retries.has_stopped_waiting() {
                     return self.refuse(id, Ok(Outcome::Busy));
                 }
@@ -278,7 +293,16 @@ impl Keeper {
             let renewal = self.first_renewal(sent, state);
             let Some(acquire) = self.leave_phase(id).and_then(Phase::into_acquire) else { return };
             let until = state.until().unwrap_or(sent);
-            self.enter_phase(id, Phase::Waiting { acquire, place, position: None, until, renewal });
+            let hand_off = match state {
+                State::Behind { token, predecessor, .. } => {
+                    Some(HandOff { token, predecessor, deadline: holder_deadline(sent, until) })
+                }
+                _ => None,
+            };
+            self.enter_phase(
+                id,
+                Phase::Waiting { acquire, place, position: None, until, hand_off, renewal },
+            );
         }
     }
 
@@ -300,12 +324,22 @@ impl Keeper {
                 timing::poll_gap(self.now.since(since), ahead, names, age)
             }
             State::Waiting { recheck: Some(gap), .. } => gap.max(Duration::from_millis(1)),
+            // The claim ahead may be one that has reached the store after its own withdrawal.
+            State::Behind { .. } => self.lease / 10,
             _ => return self.alarms.clear(Alarm::Recheck(id)),
         };
         self.alarms.set(Alarm::Recheck(id), self.now + gap);
     }
 
-    fn grant(&mut self, id: ClaimId, token: Token, sent: Moment, until: Moment) {
+    /// Gives the caller its grant. The store keeps the claim `until` then, and the guard trusts it up to `deadline`.
+    pub(super) fn grant(
+        &mut self,
+        id: ClaimId,
+        token: Token,
+        sent: Moment,
+        until: Moment,
+        deadline: Moment,
+    ) {
         let Some(claim) = self.records.get(&id).map(|record| record.claim.clone()) else { return };
         let (acquire, renewal) = match self.leave_phase(id) {
             Some(Phase::Waiting { acquire, renewal, .. }) => {
@@ -321,10 +355,12 @@ impl Keeper {
             }
             _ => return,
         };
-        let deadline = holder_deadline(sent, until);
         let grant = Arc::new(Grant::new(claim, token, self.now, deadline, self.runtime));
         self.alarms.clear(Alarm::WaitTimeout(id));
-        self.enter_phase(id, Phase::Holding { grant: grant.clone(), renewal });
+        self.enter_phase(
+            id,
+            Phase::Holding { grant: grant.clone(), exclusive_until: deadline, renewal },
+        );
         // If the caller is gone, its withdrawal is on the way.
         let _ = acquire.caller.reply.send(Ok(Outcome::Granted(grant)));
     }

@@ -10,7 +10,8 @@
 //!    wait, it is checked again when the backend's `changed` returns a wake-up for it, or when
 //!    [`timing`] says so.
 //! 5. From then on [`renewals`] keeps its lease alive, until the caller's guard sends a
-//!    [`Message::Withdraw`], which goes to the store in the same way.
+//!    [`Message::Withdraw`], which goes to the store in the same way. If the next in the queue is a
+//!    claim of this client, [`hand_off`] grants it at once.
 //!
 //! Only the driver does I/O. The rest is a state machine, which gets the time from the driver. A
 //! [`Grant`](crate::grant::Grant) reads the clock itself, so that it expires even if the keeper is stuck.
@@ -19,6 +20,7 @@ mod alarms;
 mod answers;
 mod batches;
 mod driver;
+mod hand_off;
 mod handle;
 mod message;
 mod observations;

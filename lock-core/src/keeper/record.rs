@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::batches::Kind;
+use super::hand_off::HandOff;
 use super::message::{Caller, Confirmation, WaitPolicy};
 use super::renewals::Renewal;
 use crate::grant::Grant;
@@ -31,10 +32,14 @@ pub(super) enum Phase {
         position: Option<Position>,
         /// The end of the lease that the store has last confirmed.
         until: Moment,
+        /// It is set if the claim is directly behind an exclusive claim of this client.
+        hand_off: Option<HandOff>,
         renewal: Renewal,
     },
     Holding {
         grant: Arc<Grant>,
+        /// Until when the store keeps others out. Unlike the grant's deadline, it outlasts a release.
+        exclusive_until: Moment,
         renewal: Renewal,
     },
     /// The store has not confirmed the withdrawal.

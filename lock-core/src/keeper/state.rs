@@ -73,7 +73,10 @@ impl Keeper {
         match message {
             Message::Claim(claim, caller) => self.add_claim(claim, caller),
             Message::MaxHoldSet(id) => self.withdraw_when_over(id),
-            Message::Withdraw(id, confirmation) => self.withdraw(id, confirmation),
+            Message::Withdraw(id, confirmation) => {
+                self.hand_off(id);
+                self.withdraw(id, confirmation);
+            }
             Message::Together(messages) => {
                 messages.into_iter().for_each(|message| self.receive(message))
             }

@@ -48,15 +48,20 @@ impl Data {
         result
     }
 
-    /// The holders of `name` under every prefix.
-    pub(super) fn holders(&mut self, name: &str, now: Duration) -> Vec<(Key, StoredClaim)> {
+    /// The claims on `name` that pass `test`, under every prefix.
+    pub(super) fn claims(
+        &mut self,
+        name: &str,
+        now: Duration,
+        test: impl Fn(&StoredClaim) -> bool,
+    ) -> Vec<(Key, StoredClaim)> {
         self.sweep(now);
-        let mut holders = Vec::new();
-        for (key, queue) in self.queues.iter().filter(|(key, _)| &*key.1 == name) {
-            let granted = queue.claims().take_while(|claim| claim.granted_at.is_some());
-            holders.extend(granted.map(|claim| (key.clone(), claim.clone())));
-        }
-        holders
+        let queues = self.queues.iter().filter(|(key, _)| &*key.1 == name);
+        let claims = queues.flat_map(|(key, queue)| queue.claims().map(move |claim| (key, claim)));
+        claims
+            .filter(|(_, claim)| test(claim))
+            .map(|(key, claim)| (key.clone(), claim.clone()))
+            .collect()
     }
 
     /// Deletes a claim that its client has not withdrawn, and tells that client.

@@ -14,7 +14,7 @@ use self::data::{Data, Key, StoredStamp};
 use crate::grant::Grant;
 use crate::store::{
     Claim, ClaimId, Context, MAX_BATCH, Moment, Op, Page, Stamp, StampPage, State, StoreError,
-    Target, Wake,
+    StoredClaim, Target, Wake,
 };
 use crate::weak_map::WeakMap;
 use crate::{Config, DistributedLock, Error, IntoConfig, Loss, Queue, Token};
@@ -92,7 +92,11 @@ impl MemoryStore {
     /// Their guards report the loss as soon as this returns.
     pub fn expire(&self, name: &str) -> bool {
         let (mut data, Context { now, .. }) = self.lock();
-        let holders = data.holders(name, now);
+        // A claim that its client has handed the lock to may still be a waiter here.
+        let is_held = |claim: &StoredClaim| {
+            claim.granted_at.is_some() || self.store.grants.get(&claim.id).is_some()
+        };
+        let holders = data.claims(name, now, is_held);
         for (key, holder) in &holders {
             self.store.grants.get(&holder.id).map(|grant| grant.lose(Loss::Gone));
             data.delete(key, holder, now);

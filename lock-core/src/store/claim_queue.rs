@@ -92,7 +92,12 @@ impl ClaimQueue {
             }
             Op::Join(_) | Op::Try(_) | Op::Check(_) => {}
         }
-        self.state(claim.id, context)
+        match (op, self.state(claim.id, context)) {
+            (Op::Join(_), waiting @ State::Waiting { until, .. }) => {
+                self.behind(claim.id, until).unwrap_or(waiting)
+            }
+            (_, state) => state,
+        }
     }
 
     /// Gives the claim a new lease, unless it has expired or is revoked.
@@ -178,6 +183,15 @@ impl ClaimQueue {
                 State::Waiting { until, recheck }
             }
         }
+    }
+
+    /// The answer for a waiter that is directly behind its own client's exclusive claim.
+    fn behind(&self, id: ClaimId, until: Moment) -> Option<State> {
+        let token = *self.tokens.get(&id)?;
+        let (_, ahead) =
+            self.waiters.range(..token).next_back().or(self.holders.last_key_value())?;
+        let is_own = ahead.mode == Mode::Exclusive && ahead.id.has_same_client(id);
+        is_own.then_some(State::Behind { until, token, predecessor: ahead.token })
     }
 
     fn grant(&mut self, now: Duration) {

@@ -62,6 +62,21 @@ pub enum State {
         /// The client polls less often the higher this is, and the longer it has stayed the same.
         ahead: u32,
     },
+    /// The claim waits directly behind an exclusive claim of [the same client](ClaimId::has_same_client).
+    ///
+    /// Nobody can get between the two. So when that claim is released, the client grants this one
+    /// without waiting for the store, and trusts it no longer than both leases as they are then.
+    /// The store must grant no other claim in that time, even if it loses the queue.
+    ///
+    /// A backend may give this answer to an [`Op::Join`], in place of `Waiting` or `Polling`. It never has to.
+    Behind {
+        /// When its lease ends.
+        until: Moment,
+        /// The token that it will have.
+        token: Token,
+        /// The token of the claim ahead.
+        predecessor: Token,
+    },
     /// An [`Op::Try`] would have had to wait.
     Busy,
     /// The claim was not added, since the queue has claims with this other number of slots.
@@ -80,7 +95,8 @@ impl State {
         match self {
             Self::Held { until, .. }
             | Self::Waiting { until, .. }
-            | Self::Polling { until, .. } => Some(until),
+            | Self::Polling { until, .. }
+            | Self::Behind { until, .. } => Some(until),
             _ => None,
         }
     }

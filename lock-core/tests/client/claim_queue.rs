@@ -40,11 +40,14 @@ fn expected(list: &mut Vec<Listed>, step: Step, claim: &Claim, token: Token, now
             (Step::Join | Step::Try, None) => {
                 let (claim, expires_at) = (claim.clone(), now + LEASE);
                 list.push(Listed { claim: claim.clone(), token, expires_at, revoked: false });
-                expected(list, Step::Check, &claim, token, now)
+                expected(list, step, &claim, token, now)
             }
             _ => "Gone".into(),
         };
     };
+    let ahead = list[..place].last().filter(|ahead| ahead.claim.mode == Mode::Exclusive);
+    let own_ahead =
+        ahead.filter(|ahead| ahead.claim.id.has_same_client(claim.id)).map(|ahead| ahead.token);
     let listed = &mut list[place];
     match step {
         Step::Withdraw => {
@@ -57,6 +60,9 @@ fn expected(list: &mut Vec<Listed>, step: Step, claim: &Claim, token: Token, now
     match (listed.revoked, place < granted) {
         (true, _) => "Revoked".into(),
         (false, true) => format!("Held {} for {}", listed.token, listed.expires_at - now),
+        (false, false) if let (Step::Join, Some(ahead)) = (step, own_ahead) => {
+            format!("{} behind {ahead} for {}", listed.token, listed.expires_at - now)
+        }
         (false, false) => format!("Waiting for {}", listed.expires_at - now),
     }
 }
@@ -87,6 +93,9 @@ fn actual(
     match queue.apply(&op(claim.clone()), token, context) {
         State::Held { token, until } => format!("Held {token} for {}", left(until)),
         State::Waiting { until, .. } => format!("Waiting for {}", left(until)),
+        State::Behind { until, token, predecessor } => {
+            format!("{token} behind {predecessor} for {}", left(until))
+        }
         state => format!("{state:?}"),
     }
 }
@@ -110,7 +119,7 @@ proptest! {
         let (mut queue, mut list, mut now) = (ClaimQueue::default(), Vec::new(), 0);
         for (number, (step, id, seconds, reloads)) in (1_u64..).zip(steps) {
             now += seconds;
-            let claim = Claim { name: "x".into(), id: ClaimId(id as u128), mode: MODES[id % 4] };
+            let claim = Claim { name: "x".into(), id: ClaimId((id as u128 / 8) << 64 | id as u128), mode: MODES[id % 4] };
             let token = Token::try_from(number).unwrap();
             let context = Context { config: &config, client: 0, now: Duration::from_secs(now), sent: Moment::now() };
             prop_assert_eq!(

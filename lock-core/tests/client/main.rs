@@ -8,6 +8,7 @@ mod config;
 mod cooldown;
 mod epoch_record;
 mod errors;
+mod hand_off;
 mod health;
 mod heap;
 mod lock_all;

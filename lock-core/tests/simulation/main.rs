@@ -70,7 +70,7 @@ fn seeds() -> Range<u64> {
 }
 
 fn keeps_the_promises(weather: Weather) {
-    let mut grants = 0;
+    let (mut grants, mut hand_offs) = (0, 0);
     for seed in seeds() {
         let world = run(weather, seed);
         let (history, broken) = world.history();
@@ -81,8 +81,10 @@ fn keeps_the_promises(weather: Weather) {
             history[history.len().saturating_sub(25)..].join("\n")
         );
         grants += world.grants();
+        hand_offs += world.past().hand_offs;
     }
-    println!("{weather:?}: {grants} grants");
+    println!("{weather:?}: {grants} grants, {hand_offs} of them by a hand-off inside a client");
+    assert!(hand_offs >= seeds().count() / 20, "too few hand-offs to show anything");
     assert!(grants > seeds().count(), "too few grants to show anything");
 }
 

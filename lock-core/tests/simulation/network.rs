@@ -131,10 +131,11 @@ impl Network {
             let said = match answer {
                 Ok(State::Held { .. }) => "Held".into(),
                 Ok(State::Waiting { .. }) => "Waiting".into(),
+                Ok(State::Behind { .. }) => "Behind".into(),
                 Ok(state) => format!("{state:?}"),
                 Err(error) => error.to_string(),
             };
-            if matches!(answer, Ok(State::Busy | State::Waiting { .. })) {
+            if matches!(answer, Ok(State::Busy | State::Waiting { .. } | State::Behind { .. })) {
                 self.world
                     .past()
                     .heard_busy

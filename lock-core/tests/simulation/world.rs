@@ -54,6 +54,8 @@ pub(crate) struct Past {
     broken: bool,
     guards: Vec<(Call, Held)>,
     pub requests: usize,
+    /// How many grants a client has made before the store did.
+    pub hand_offs: usize,
     pub closed: Vec<usize>,
     /// When a client last heard from the store that a name is taken.
     pub heard_busy: BTreeMap<(usize, String), Instant>,
@@ -112,6 +114,12 @@ impl World {
         queue.holders.into_iter().find(|holder| holder.token == Some(token))
     }
 
+    /// The store's entry for a claim. After a hand-off inside a client, a guard's may still be a waiter's.
+    fn claim(&self, name: &str, token: Token) -> Option<Entry> {
+        let queue = self.store.inspect(name).now_or_never().unwrap().unwrap();
+        queue.holders.into_iter().chain(queue.waiters).find(|claim| claim.token == Some(token))
+    }
+
     /// Loss is told first: the store has every claim that a guard trusts, for a margin longer.
     pub(crate) fn check_trust(&self) {
         let trusted: Vec<_> =
@@ -120,7 +128,7 @@ impl World {
             let trusted_for = held.valid_until() - Instant::now().into_std();
             for name in &call.names {
                 let token = held.token_of(name).unwrap();
-                let kept_for = self.holder(name, token).and_then(|holder| holder.lease_left);
+                let kept_for = self.claim(name, token).and_then(|claim| claim.lease_left);
                 self.expect(kept_for > Some(trusted_for), || {
                     format!("{held:?} is trusted for {trusted_for:?} and kept for {kept_for:?}")
                 });
@@ -154,6 +162,9 @@ impl World {
             let delay = self.holder(name, held.token()).and_then(|holder| holder.held_for);
             self.expect(delay <= Some(limit), || format!("the grant took {delay:?} to arrive"));
         }
+        let is_early = |name: &&String| self.holder(name, held.token_of(name).unwrap()).is_none();
+        let early = call.names.iter().filter(is_early).count();
+        self.past().hand_offs += early;
         self.past().guards.push((call.clone(), held.clone()));
         self.check_trust();
     }

@@ -19,10 +19,11 @@ local WITHDRAWN, count, token_key = 0, #actions, KEYS[2]
 local LOCKS, QUEUES, CLAIMS = 2, 2 + count, 9
 local answers = {}
 
--- `number` is the token for 'held', the milliseconds until the next check for 'waiting', the other
--- claims' number of slots for 'mismatch', and the milliseconds that are left for 'paused'.
-local function answer(word, number, lease_left, claims_ahead)
-  return { word, number or 0, lease_left or 0, claims_ahead or 0 }
+-- `number` is the token for 'held' and 'behind', the milliseconds until the next check for 'waiting',
+-- the other claims' number of slots for 'mismatch', and the milliseconds that are left for 'paused'.
+-- `ahead` is the number of claims ahead, or for 'behind' the token of the one just ahead.
+local function answer(word, number, lease_left, ahead)
+  return { word, number or 0, lease_left or 0, ahead or 0 }
 end
 
 -- Tokens follow the clock, so they go on rising even if the token key is lost.

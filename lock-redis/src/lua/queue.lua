@@ -26,6 +26,12 @@ local function expired(claim)
   return now > claim.expiry
 end
 
+-- Whether the client of `claim` may grant the claim behind it without asking, when it releases this one.
+-- The ids of one client share their first half.
+local function hands_off(claim)
+  return claim.mode == 'exclusive' and claim.behind and string.sub(claim.id, 1, 16) == string.sub(claim.behind, 1, 16)
+end
+
 -- The claim with this id. It is read from Redis once, and is false if there is none.
 local function get(queue, id)
   if id and queue.claims[id] == nil then

@@ -12,6 +12,8 @@ local function describe(queue, claim, action)
   -- Claims are renewed during a pause, but lock-core does not take a renewal's answer as a new grant.
   if paused and action ~= RENEW then return answer('paused', pause_left) end
   if claim.granted then return answer('held', claim.ticket, lease_left) end
+  local ahead = action == JOIN and get(queue, claim.ahead)
+  if ahead and hands_off(ahead) and not expired(ahead) then return answer('behind', claim.ticket, lease_left, ahead.ticket) end
   -- Counting the claims ahead would take a walk along the list, so 3 stands for any more.
   local claims_ahead = claim.id == state.waiter and 1 or claim.ahead == state.waiter and 2 or 3
   -- No wake-up comes when a pause ends, or when another library or a client that cannot publish releases.
@@ -53,6 +55,8 @@ local function apply(action, lock_key, queue_key, id, mode)
   if claim and action == WITHDRAW then
     remove(queue, claim)
     to_wake[id] = nil
+    -- Its client may have handed the lock on. So even in a pause, the ledger must go on keeping others out.
+    if paused and claim.granted and hands_off(claim) and not queue.foreign then grant_first_waiter(queue, now) end
   elseif claim and action == RENEW and not claim.revoked then
     claim.expiry, claim.in_ledger = expiry, true
     put(queue, claim)

@@ -49,8 +49,9 @@ local function ledger_entry(queue)
   local state, first = queue.state, get(queue, queue.state.first)
   -- A client of format 1 does not clear the ledger when it releases, so its hold is not entered.
   if not (first.granted and first.in_ledger) then return digits(state.kept) .. ' 0 ' end
-  -- Where one claim cannot stand for all holders, a claim that nobody can renew does.
-  local holder = state.holders == 1 and not first.revoked and first
+  -- Where one claim cannot stand for all holders, a claim that nobody can renew or withdraw does. That
+  -- includes a holder whose client may already have handed the lock to the next claim.
+  local holder = state.holders == 1 and not first.revoked and not hands_off(first) and first
     or { id = 0, mode = 'exclusive', client = CANNOT_PUBLISH, label = 'holders whose queue was deleted' }
   return table.concat({
     digits(state.kept), digits(state.held),

@@ -71,6 +71,7 @@ on_each_server! {
     network::store_that_refuses_is_an_error_and_not_busy,
     network::store_that_hangs_is_an_error_and_not_busy,
     network::ready_replaces_a_closed_connection_and_health_sees_a_silent_store,
+    network::lock_passes_inside_a_client_without_the_store,
     network::short_refusal_loses_no_lock_and_no_place,
     network::short_hang_loses_no_lock_and_no_place,
     network::load_of_waiters_needs_no_connection_each,

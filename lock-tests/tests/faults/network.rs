@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use fencelock::{Error, Guard, Locks};
+use futures_util::StreamExt;
 use futures_util::future::join_all;
+use futures_util::stream::FuturesUnordered;
 use lock_tests::servers::{Break, LEASE, Proxy, Setup, eventually};
 use lock_tests::worker::{JOB, now};
 use tokio::task::JoinHandle;
@@ -165,6 +167,25 @@ pub async fn ready_replaces_a_closed_connection_and_health_sees_a_silent_store(s
     }
     stage.proxy.hang();
     assert!(matches!(locks.health().await, fencelock::Health::Down(Error::Unavailable { .. })));
+}
+
+pub async fn lock_passes_inside_a_client_without_the_store(setup: &dyn Setup) {
+    let stage = Stage::new(setup, LONG_LEASE).await;
+    let locks = stage.proxied("both").await;
+    let mut guard = locks.lock(JOB).await.unwrap();
+    let waiters = [waiter(&locks), waiter(&locks), waiter(&locks)];
+    stage.until_waiting(3).await;
+    // The client has the answers to its joins once a later request for the name has its own.
+    assert!(locks.try_lock(JOB).await.unwrap().is_none());
+    stage.proxy.refuse();
+    let mut waiters = FuturesUnordered::from_iter(waiters);
+    let first = guard.token();
+    drop(guard);
+    guard = waiters.next().await.unwrap().unwrap();
+    assert!(guard.token() > first && stage.queue().await.holders[0].token == Some(first));
+    stage.proxy.heal();
+    assert!(timeout(LONG_LEASE, guard.lost()).await.is_err(), "the lock was lost");
+    assert_eq!(stage.queue().await.holders[0].token, Some(guard.token()));
 }
 
 async fn short_outage_loses_nothing(setup: &dyn Setup, take_down: fn(&Proxy)) {

@@ -1,7 +1,7 @@
 //! A single server that restarts, is flushed or is replaced.
 
 use futures_util::future::join_all;
-use lock_core::store::{Op, State, StoreError};
+use lock_core::store::{Claim, ClaimId, Op, State, StoreError};
 use lock_core::{DistributedLock, Error, Mode};
 use lock_tests::servers::redis::{Server, image, single};
 use lock_tests::servers::{Proxy, Setup, eventually, free_port};
@@ -291,4 +291,34 @@ async fn flushed_script_cache_goes_unnoticed() {
     }
     setup.strike("flush scripts").await;
     assert_eq!(store.apply(&[Op::Withdraw(claim)]).await, [Ok(State::Withdrawn)]);
+}
+
+/// Two claims of one client, the second of which that client may grant by itself.
+async fn holder_and_successor(store: &RedisStore) -> [Claim; 2] {
+    let holder = claim("a", Mode::Exclusive);
+    let successor = Claim { id: ClaimId(holder.id.0 ^ 1), ..holder.clone() };
+    let answers = store.apply(&[Op::Join(holder.clone()), Op::Join(successor.clone())]).await;
+    assert!(matches!(answers[1], Ok(State::Behind { .. })), "{answers:?}");
+    [holder, successor]
+}
+
+#[tokio::test]
+async fn queue_that_is_deleted_during_a_hand_off_keeps_others_out() {
+    let server = &SINGLE.get().await.server;
+    let store = store(&server.url(), "prefix=hand-off&safety=relaxed");
+    let [holder, _] = holder_and_successor(&store).await;
+    server.run("DEL hand-off:fencelock:queue:a hand-off:lock:a").await;
+    apply(&store, Op::Withdraw(holder)).await.unwrap();
+    assert_eq!(try_once(&store, "a").await, Ok(State::Busy));
+}
+
+#[tokio::test]
+async fn hand_off_during_a_pause_keeps_the_name_held() {
+    let setup = single().await;
+    let before = store(&setup.server.url(), "max_lease=1h&lease=1h&safety=relaxed");
+    let [holder, successor] = holder_and_successor(&before).await;
+    setup.strike("restart").await;
+    let after = store(&setup.server.url(), "max_lease=1h");
+    assert_eq!(apply(&after, Op::Withdraw(holder)).await, Ok(State::Withdrawn));
+    assert!(matches!(after.renew(&[successor]).await[..], [Ok(State::Held { .. })]));
 }

@@ -2,6 +2,7 @@
 
 use futures_util::FutureExt;
 use futures_util::future::try_join;
+use lock_core::Mode;
 use lock_core::store::{Claim, Moment, State};
 
 use super::connection::{Connection, Job};
@@ -29,6 +30,21 @@ pub(crate) async fn renew(connection: &Connection, claims: &[Claim]) -> Result<V
     let answers = answers.collect();
     update_watches(connection, &mut owned, claims.iter());
     Ok(answers)
+}
+
+/// The answer for a waiter whose node directly follows an exclusive one of the same client.
+pub(super) fn behind(owned: &mut OwnedNodes, claim: &Claim, until: Moment) -> Option<State> {
+    let (view, index) = owned.find(claim)?;
+    let (ahead, node) = (view.nodes().get(index.checked_sub(1)?)?, view.nodes().get(index)?);
+    let (own_ahead, own) = (ahead.own.as_ref()?, node.own.as_ref()?);
+    // Without a listing, the view may lack a node between the two.
+    let is_next = node.is_listed || node.info.sequence == ahead.info.sequence + 1;
+    let hands_off = ahead.info.mode == Mode::Exclusive && own_ahead.id.has_same_client(claim.id);
+    (is_next && hands_off).then_some(State::Behind {
+        until,
+        token: own.token?,
+        predecessor: own_ahead.token?,
+    })
 }
 
 /// Where a claim stands by the view of its queue. A new grant is also written to the node.

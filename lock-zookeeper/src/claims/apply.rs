@@ -14,7 +14,7 @@ use std::time::Duration;
 use foldhash::HashSet;
 use lock_core::store::{Moment, Op, State};
 
-use super::answer::claim_state;
+use super::answer::{behind, claim_state};
 use super::connection::Connection;
 use super::refresh::{ReadErrors, refresh};
 use super::try_precheck::precheck_tries;
@@ -55,7 +55,13 @@ pub(crate) async fn apply(connection: &Connection, ops: &[Op]) -> Vec<Result<Sta
     let mut result: Result<_> = run.await;
     let answer = |op: &Op| match (writer.answers.get(&op.claim().id), &mut result) {
         (Some(answer), _) if !matches!(op, Op::Check(_)) => answer.clone(),
-        (_, Ok((owned, errors))) => claim_state(connection, owned, op.claim(), errors),
+        (_, Ok((owned, errors))) => match (op, claim_state(connection, owned, op.claim(), errors)?)
+        {
+            (Op::Join(claim), waiting @ State::Waiting { until, .. }) => {
+                Ok(behind(owned, claim, until).unwrap_or(waiting))
+            }
+            (_, state) => Ok(state),
+        },
         (_, Err(error)) => Err(error.clone()),
     };
     let answers = ops.iter().map(answer).collect();

@@ -3,6 +3,7 @@
 mod backend;
 mod cleanup;
 mod exclusion;
+mod hand_off;
 mod inspection;
 mod load;
 mod loss;
@@ -31,6 +32,7 @@ use tokio::time::{Instant, sleep};
 pub use self::backend::*;
 pub use self::cleanup::*;
 pub use self::exclusion::*;
+pub use self::hand_off::*;
 pub use self::inspection::*;
 pub use self::load::*;
 pub use self::loss::*;
@@ -86,6 +88,9 @@ macro_rules! each_case {
             bad_names_are_refused
             prefixes_keep_applications_apart
             try_right_after_a_drop_succeeds
+            hand_offs_keep_the_order_across_clients
+            hand_off_that_the_store_misses_ends_in_time
+            hand_off_outlasts_a_late_revocation
             inspection_shows_the_queue
             listing_goes_by_prefix
             revoke_goes_by_token

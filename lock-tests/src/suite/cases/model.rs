@@ -9,8 +9,15 @@ use super::*;
 /// Each name has a sequence of its own, and all share their batches.
 const NAMES: usize = 8;
 const ROUNDS: usize = 25;
-const MODES: [Mode; 6] =
-    [Mode::Exclusive, Mode::Shared, Mode::Shared, Mode::Slots(2), Mode::Slots(2), Mode::Slots(3)];
+const MODES: [Mode; 7] = [
+    Mode::Exclusive,
+    Mode::Exclusive,
+    Mode::Shared,
+    Mode::Shared,
+    Mode::Slots(2),
+    Mode::Slots(2),
+    Mode::Slots(3),
+];
 
 /// Seeded random batches, with repeats, renewals and revocations, get the answers that
 /// [`ClaimQueue`] gives. The queues start with expired claims between live ones.
@@ -39,7 +46,7 @@ struct Twin {
     model: HashMap<Arc<str>, ClaimQueue>,
     /// The claims that are in a queue, in the order in which they joined.
     claims: Vec<Claim>,
-    /// The store's token for each claim that it has granted, by name and the model's token.
+    /// The store's token for each claim that it has named one for, by name and the model's token.
     tokens: HashMap<Arc<str>, BTreeMap<Token, Token>>,
     joins: u64,
 }
@@ -59,7 +66,7 @@ impl Twin {
     ) {
         for _ in 0..3 {
             let mut joins = || -> Vec<Op> {
-                let join = |name| Op::Join(new_claim(name, random.choice(&MODES[..5]).unwrap()));
+                let join = |name| Op::Join(new_claim(name, &MODES[..6], random));
                 names.iter().map(join).collect()
             };
             assert!(dying.apply(&joins()).await.iter().all(Result::is_ok));
@@ -99,7 +106,7 @@ impl Twin {
         // The try comes last, since a store may let a refused one stand in the queue for a moment.
         for op in [Op::Withdraw, Op::Join, Op::Join, Op::Try] {
             if random.u8(..5) < 2 {
-                ops.push(op(new_claim(name, random.choice(&MODES).unwrap())));
+                ops.push(op(new_claim(name, &MODES, random)));
             }
         }
         ops
@@ -155,21 +162,39 @@ impl Twin {
         state
     }
 
+    /// Checks that the store gives the claim at this `place` in the model one token, in the right order.
+    fn note_token(&mut self, op: &Op, place: Token, token: Token) {
+        let tokens = self.tokens.entry(op.claim().name.clone()).or_default();
+        assert_eq!(*tokens.entry(place).or_insert(token), token, "{op:?}: a new token");
+        assert!(tokens.values().is_sorted_by(|a, b| a < b), "{op:?}: a token did not rise");
+    }
+
     fn compare(&mut self, op: &Op, state: State, expected: State) {
         match (state, expected) {
             (State::Held { token, .. }, State::Held { token: place, .. }) => {
-                let tokens = self.tokens.entry(op.claim().name.clone()).or_default();
-                assert_eq!(*tokens.entry(place).or_insert(token), token, "{op:?}: a new token");
-                assert!(tokens.values().is_sorted_by(|a, b| a < b), "{op:?}: a token did not rise");
+                self.note_token(op, place, token)
             }
-            (State::Waiting { .. } | State::Polling { .. }, State::Waiting { .. }) => {}
+            (
+                State::Behind { token, predecessor, .. },
+                State::Behind { token: place, predecessor: ahead, .. },
+            ) => {
+                self.note_token(op, place, token);
+                self.note_token(op, ahead, predecessor);
+            }
+            (
+                State::Waiting { .. } | State::Polling { .. },
+                State::Waiting { .. } | State::Behind { .. },
+            ) => {}
             _ => assert_eq!(state, expected, "the answer to {op:?}"),
         }
     }
 }
 
-fn new_claim(name: &Arc<str>, &mode: &Mode) -> Claim {
-    Claim { name: name.clone(), id: ClaimId::random(), mode }
+/// A claim of one of two clients, as far as its id tells.
+fn new_claim(name: &Arc<str>, modes: &[Mode], random: &mut Rng) -> Claim {
+    let client = u128::from(random.u8(..4) == 0) + 1;
+    let id = ClaimId(client << 64 | ClaimId::random().0 >> 64);
+    Claim { name: name.clone(), id, mode: *random.choice(modes).unwrap() }
 }
 
 fn context(config: &Config) -> Context<'_> {
