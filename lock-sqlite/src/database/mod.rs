@@ -23,10 +23,9 @@ use crate::failure::{Failure, Result};
 /// that its error can name the cause.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(2);
 
-/// A client that has written for this long in all leaves the write lock free for `PAUSE`. Otherwise
-/// one with a backlog would take it again at once, and starve the renewals of the others.
-const TURN: Duration = Duration::from_millis(60);
-const PAUSE: Duration = Duration::from_millis(8);
+/// A client that has written for this long in all leaves the write lock free for an eighth of that
+/// time. Otherwise one with a backlog would take it again at once, and starve the others' renewals.
+const TURN: Duration = Duration::from_millis(50);
 
 pub(crate) struct Database {
     path: PathBuf,
@@ -94,10 +93,12 @@ impl Database {
             let session = self.session(state, give_up).await?;
             let (started, result) = (Instant::now(), session.write(work.clone()).await);
             self.verify(state)?;
-            if !matches!(result, Err(Failure::Busy)) || Instant::now() >= give_up {
-                state.count_turn(started.elapsed());
-                return result;
+            match result {
+                Err(Failure::Busy) if Instant::now() < give_up => continue,
+                Ok(_) => state.count_turn(started.elapsed()),
+                Err(_) => {}
             }
+            return result;
         }
     }
 
@@ -154,7 +155,7 @@ impl State {
     fn count_turn(&mut self, locked_for: Duration) {
         self.turn_used += locked_for;
         if self.turn_used >= TURN {
-            (self.turn_used, self.paused_until) = (Duration::ZERO, Some(Instant::now() + PAUSE));
+            self.paused_until = Some(Instant::now() + std::mem::take(&mut self.turn_used) / 8);
         }
     }
 

@@ -23,7 +23,8 @@ use super::host::Presence;
 use super::schema;
 use crate::failure::{Failure, Result};
 
-/// SQLite starts its log again after 4 MB, but only at a moment when no other process is writing.
+/// SQLite starts its log again after 4 MB, but only at a moment when no other process is using it,
+/// and never makes it shorter.
 const LARGEST_LOG: u64 = 8 << 20;
 
 /// SQLite sleeps ever longer between its attempts at the write lock, which starves whoever has waited
@@ -40,6 +41,7 @@ pub(super) struct Session {
     identity: Identity,
     /// When the files were last seen in place.
     verified: Instant,
+    next_checkpoint: Instant,
 }
 
 impl Session {
@@ -72,7 +74,8 @@ impl Session {
         }
         let presence = presence.filter(|presence| presence.announce(&identity.bytes()).is_ok());
         check_no_other_files(presence.as_ref(), &files, identity)?;
-        Ok(Self { presence, connection, files, identity, verified: Instant::now() })
+        let now = Instant::now();
+        Ok(Self { presence, connection, files, identity, verified: now, next_checkpoint: now })
     }
 
     /// Whether the files are still in place.
@@ -92,11 +95,20 @@ impl Session {
         let mut guard = RollBackOnDrop { connection: &mut self.connection, is_done: false };
         let outcome = work(guard.connection).await?;
         guard.is_done = true;
-        if self.files.wal.metadata().is_ok_and(|log| log.len() > LARGEST_LOG) {
-            // If others are in the way, a later write empties the log.
-            let _ = guard.connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").await;
-        }
+        drop(guard);
+        self.limit_log().await;
         Ok(outcome)
+    }
+
+    /// Empties a long log. That holds up other writers, so a failed attempt is not repeated at once.
+    async fn limit_log(&mut self) {
+        let is_long = || self.files.wal.metadata().is_ok_and(|log| log.len() > LARGEST_LOG);
+        if Instant::now() >= self.next_checkpoint && is_long() {
+            let _ = self.connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").await;
+            if is_long() {
+                self.next_checkpoint = Instant::now() + Duration::from_secs(1);
+            }
+        }
     }
 
     /// Ends a session whose files are no longer in place, once its leases have run out.
@@ -105,8 +117,7 @@ impl Session {
         tokio::spawn(async move {
             sleep(lease.saturating_sub(self.verified.elapsed())).await;
             // If only the log was deleted, this saves its content.
-            let _ =
-                sqlx::raw_sql("PRAGMA wal_checkpoint(FULL)").execute(&mut self.connection).await;
+            let _ = self.connection.execute("PRAGMA wal_checkpoint(FULL)").await;
             let _ = self.connection.close().await;
             drop(self.presence);
         });

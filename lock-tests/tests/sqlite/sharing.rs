@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
-use lock_core::store::{Op, State};
-use lock_core::{Error, Locks, Loss};
+use lock_core::store::{Claim, Op, State};
+use lock_core::{Error, Loss, Mode};
 use lock_tests::Harness;
-use lock_tests::servers::LEASE;
+use lock_tests::servers::eventually;
 use lock_tests::servers::sqlite::single;
 use lock_tests::worker::{JOB, Report};
-use sqlx::Connection;
-use tokio::time::{sleep, timeout};
+use sqlx::{Connection, Executor};
+use tokio::time::sleep;
 
 use crate::client::{File, apply, claim};
 use crate::fleet::Fleet;
@@ -75,73 +76,65 @@ async fn open_transaction_is_named_and_blocks_writes_but_not_polls() {
 }
 
 #[tokio::test]
-async fn call_that_is_dropped_at_any_point_leaves_the_write_lock_free() {
+async fn call_that_is_dropped_leaves_the_write_lock_free() {
     let file = File::new().await;
     let (store, other) = (file.backend(""), file.backend(""));
     store.connect().await.unwrap();
-    for polls in 1.. {
-        let mut call = Box::pin(apply(&*store, Op::Join(claim(JOB))));
-        let mut is_done = false;
-        for _ in 0..polls {
-            is_done = is_done || futures_util::FutureExt::now_or_never(&mut call).is_some();
-            sleep(Duration::from_millis(1)).await;
-        }
+    let mut blocker = file.connection().await;
+    // The call is dropped just before the driver's thread gets the write lock, and then just after.
+    for delay in [0, 30] {
+        blocker.execute("BEGIN IMMEDIATE").await.unwrap();
+        let mut call = Box::pin(apply(&*store, Op::Join(claim("dropped"))));
+        assert!(call.as_mut().now_or_never().is_none());
+        blocker.execute("COMMIT").await.unwrap();
+        std::thread::sleep(Duration::from_millis(delay));
         drop(call);
-        assert!(apply(&*other, Op::Try(claim(JOB))).await.is_ok(), "after {polls} polls");
-        if is_done {
-            return;
-        }
+        sleep(Duration::from_millis(30)).await;
+        assert!(apply(&*other, Op::Try(claim(JOB))).await.is_ok(), "after {delay} ms");
+        assert_eq!(apply(&*store, Op::Try(claim(JOB))).await, Ok(State::Busy));
     }
 }
 
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn load_of_two_clients_neither_starves_a_holder_nor_grows_the_log() {
-    let file = File::for_case("load_").await;
-    let holder = file.client("lease=2s").await;
-    let guard = holder.lock(JOB).await.unwrap();
-    let cycle = async |locks: &Locks, task: usize| {
-        // Long names fill many pages of the log.
-        let name = format!("{:x>900}", format!("{locks:p} {task}"));
-        loop {
-            locks.lock(&name).await.unwrap().release().await.unwrap();
-        }
+#[tokio::test]
+async fn log_that_a_reader_has_made_long_is_emptied_later() {
+    const LONG: u64 = 10 << 20;
+    let file = File::new().await;
+    let store = file.backend("");
+    store.connect().await.unwrap();
+    let write = async || {
+        let claims = [(); 50].map(|()| claim(&"x".repeat(1000)));
+        store.apply(&claims.clone().map(Op::Join)).await;
+        assert!(store.apply(&claims.map(Op::Withdraw)).await.iter().all(Result::is_ok));
+        file.path("-wal").metadata().unwrap().len()
     };
-    let busy = [file.client("").await, file.client("").await];
-    let load = join_all(busy.iter().flat_map(|locks| (0..100).map(move |task| cycle(locks, task))));
-    let mut largest = 0;
-    let watch_log = async {
-        loop {
-            largest = largest.max(file.path("-wal").metadata().unwrap().len());
-            sleep(Duration::from_millis(10)).await;
-        }
-    };
-    let _: Result<(Vec<()>, ()), _> =
-        timeout(2 * LEASE, async { tokio::join!(load, watch_log) }).await;
-    guard.check().unwrap();
-    assert!(largest < 16 << 20, "the log grew to {largest} bytes");
+    let mut reader = file.connection().await;
+    reader.execute("BEGIN; SELECT * FROM state").await.unwrap();
+    while write().await < LONG {}
+    reader.execute("COMMIT").await.unwrap();
+
+    eventually("the log is short", || async { (write().await < LONG / 2).then_some(()) }).await;
 }
 
-/// Without its pauses, a client with a backlog would take the write lock again within microseconds.
+/// Each of the busy client's calls reads thousands of rows, so it nearly always has the write lock.
 #[tokio::test]
-async fn load_of_back_to_back_batches_lets_another_client_write() {
+async fn load_of_back_to_back_transactions_lets_another_client_write() {
     let file = File::for_case("load_").await;
-    let (busy, other) = (file.backend(""), file.backend("lease=4s"));
-    let joins: Vec<_> = (0..256).map(|name| Op::Join(claim(&name.to_string()))).collect();
-    let claims: Vec<_> = joins.iter().map(|op| op.claim().clone()).collect();
-    busy.apply(&joins).await;
-    let backlog = join_all((0..3).map(async |_| {
+    let (busy, other) = (file.backend("lease=1h&max_lease=1h"), file.backend(""));
+    let readers: Vec<_> = (0..4000).map(|_| Claim { mode: Mode::Shared, ..claim("x") }).collect();
+    busy.apply(&readers.iter().cloned().map(Op::Join).collect::<Vec<_>>()).await;
+    let backlog = async {
         loop {
-            busy.renew(&claims).await;
+            busy.renew(&readers[..1]).await;
         }
-    }));
+    };
     let renewals = async {
-        for _ in 0..10 {
-            assert_eq!(other.renew(&[claim(JOB)]).await, [Ok(State::Gone)]);
+        for _ in 0..8 {
             sleep(Duration::from_millis(30)).await;
+            assert_eq!(other.renew(&[claim(JOB)]).await, [Ok(State::Gone)]);
         }
     };
     tokio::select! {
         () = renewals => {}
-        _ = backlog => unreachable!(),
+        () = backlog => {}
     }
 }
