@@ -7,6 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use lock_core::store::{Claim, Limits, Op, Page, Stamp, StampPage, State, StoreError, Target};
 use lock_core::{Config, DistributedLock, Error, Finding, Queue};
+use sqlx::SqliteConnection;
 
 use crate::clock::{micros, uptime, wall_micros};
 use crate::database::{Database, PATIENCE};
@@ -139,9 +140,8 @@ impl DistributedLock for SqliteStore {
 
     async fn stamp(&self, name: &str, keep: Duration) -> Result<(), StoreError> {
         let prefix = self.config.prefix();
-        self.database
-            .write(PATIENCE, async |file| stamps::write(file, prefix, name, keep).await)
-            .await?;
+        let write = async |file: &mut _| stamps::write(file, prefix, name, keep).await;
+        self.database.write(PATIENCE, write).await?;
         Ok(self.database.sync().await?)
     }
 
@@ -197,14 +197,14 @@ impl DistributedLock for SqliteStore {
             DELETE FROM stamps WHERE prefix = ?1 AND name IN \
             (SELECT name FROM stamps WHERE prefix = ?1 AND expires_at <= ?3 LIMIT 1000)";
         let (uptime, wall) = (micros(uptime()), wall_micros());
-        let query =
-            |sql| sqlx::query_scalar(sql).bind(self.config.prefix()).bind(uptime).bind(wall);
-        while self.database.read(async |file| Ok(query(HAS_EXPIRED).fetch_one(file).await?)).await?
-        {
-            let delete = self
-                .database
-                .write(PATIENCE, async |file| Ok(query(DELETE_SOME).fetch_all(file).await?));
-            delete.await?;
+        let prefix = self.config.prefix();
+        let query = |sql| sqlx::query_scalar(sql).bind(prefix).bind(uptime).bind(wall);
+        let has_expired =
+            async |file: &mut SqliteConnection| Ok(query(HAS_EXPIRED).fetch_one(file).await?);
+        let delete_some =
+            async |file: &mut SqliteConnection| Ok(query(DELETE_SOME).fetch_all(file).await?);
+        while self.database.read(has_expired).await? {
+            self.database.write(PATIENCE, delete_some).await?;
         }
         Ok(())
     }

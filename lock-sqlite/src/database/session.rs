@@ -129,14 +129,13 @@ impl Session {
     }
 
     pub(super) fn finding(&self) -> Finding {
-        let (deletion, fix) = match self.presence {
-            Some(_) => ("if it is deleted while in use, new clients wait for the old leases", None),
-            None => (
-                "on this system a new client cannot tell that it was deleted while in use",
-                Some("stop all clients before you delete or replace the file".into()),
-            ),
+        let deletion = match self.presence {
+            Some(_) => "if it is deleted while in use, new clients wait for the old leases",
+            None => {
+                "stop all clients before you delete it, since on this system new ones would not wait"
+            }
         };
-        Finding { topic: "file", found: format!("{:?}; {deletion}", self.files.target), fix }
+        Finding { topic: "file", found: format!("{:?}; {deletion}", self.files.target), fix: None }
     }
 }
 
