@@ -83,11 +83,9 @@ impl Files {
         }
         // SQLite would open a read-only file, and leave a log that nobody else can write to.
         for path in [directory, target, wal, shm] {
-            match accessat(CWD, path, Access::READ_OK | Access::WRITE_OK, AtFlags::EACCESS) {
-                Err(error @ (Errno::ACCESS | Errno::PERM | Errno::ROFS)) => {
-                    return Err(denied(path, error.into()));
-                }
-                _ => {}
+            let access = accessat(CWD, path, Access::READ_OK | Access::WRITE_OK, AtFlags::EACCESS);
+            if let Err(error @ (Errno::ACCESS | Errno::PERM | Errno::ROFS)) = access {
+                return Err(denied(path, error.into()));
             }
         }
         Ok(())
