@@ -21,8 +21,8 @@ async fn proxied(db: &Database) -> (PostgresStore, Proxy) {
     (connect(&url, &format!("{STEADY}&sslmode=disable")).await, proxy)
 }
 
-fn joins() -> Vec<Op> {
-    (0..MAX_BATCH).map(|number| Op::Join(claim(&number.to_string()))).collect()
+fn joins(count: usize) -> Vec<Op> {
+    (0..count).map(|number| Op::Join(claim(&number.to_string()))).collect()
 }
 
 #[tokio::test]
@@ -44,7 +44,8 @@ async fn join_that_arrives_after_its_client_gave_up_adds_no_claim() {
 #[tokio::test]
 async fn withdrawal_does_not_pass_a_join_whose_connection_broke() {
     let db = Database::new().await;
-    let ((store, proxy), mut blocker, joins) = (proxied(&db).await, db.admin().await, joins());
+    // The reply to a larger batch would be sent before the commit, and show that the client is gone.
+    let ((store, proxy), mut blocker, joins) = (proxied(&db).await, db.admin().await, joins(100));
     run(&mut blocker, FIRST_STRIPE).await;
     let break_connection = async {
         db.until(&sessions("wait_event = 'advisory'", "= 1")).await;
@@ -68,7 +69,7 @@ async fn withdrawal_does_not_pass_a_join_whose_connection_broke() {
 async fn client_that_freezes_in_a_request_keeps_no_lock_in_the_server() {
     let db = Database::new().await;
     let (frozen, mut blocker, joins) =
-        (connect(&db.url(), STEADY).await, db.admin().await, joins());
+        (connect(&db.url(), STEADY).await, db.admin().await, joins(MAX_BATCH));
     run(&mut blocker, FIRST_STRIPE).await;
     let (mut request, has_arrived) =
         (pin!(frozen.apply(&joins)), sessions("wait_event = 'advisory'", "= 1"));
