@@ -5,6 +5,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use lock_core::store::StoreError;
 use lock_core::{Finding, Safety};
+use lock_sql::findings::{fine, wrong};
 use sqlx::Row as _;
 
 use crate::failure::Failure;
@@ -79,12 +80,4 @@ async fn rights(pool: &Pool) -> Result<Finding, Failure> {
         }
         Err(error) => Err(error.into()),
     }
-}
-
-fn fine(topic: &'static str, found: &str) -> Finding {
-    Finding { topic, found: found.into(), fix: None }
-}
-
-fn wrong(topic: &'static str, found: &str, fix: &str) -> Finding {
-    Finding { fix: Some(fix.into()), ..fine(topic, found) }
 }

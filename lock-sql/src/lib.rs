@@ -5,6 +5,7 @@
 mod address;
 pub mod encoding;
 mod fence;
+pub mod findings;
 pub mod pool;
 pub mod stripes;
 pub mod tls;

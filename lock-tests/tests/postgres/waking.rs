@@ -114,7 +114,7 @@ async fn listener_leaves_the_last_connections_to_others() {
         Server::start(version(), &["max_connections=20", "superuser_reserved_connections=0"], None)
             .await;
     let others = futures_util::future::join_all([(); 16].map(|()| server.admin("locks"))).await;
-    let (waiter, waiting) = (Waiter::new(&server.url()).await, claim("x"));
+    let (mut waiter, waiting) = (Waiter::new(&server.url()).await, claim("x"));
     hold(&waiter.store, "x").await;
     for _ in 0..10 {
         let state = ask(&waiter.store, Op::Join(waiting.clone())).await;
@@ -123,4 +123,6 @@ async fn listener_leaves_the_last_connections_to_others() {
     }
     drop(others);
     waiter.wait_for(&waiting).await;
+    // A connection that is merely quiet passes its test, and is kept.
+    assert!(timeout(Duration::from_secs(6), waiter.wakes.recv()).await.is_err());
 }
