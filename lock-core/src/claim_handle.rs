@@ -62,22 +62,41 @@ impl ClaimHandle {
         outcome.await
     }
 
-    /// Tries all of `names` in one batch, and keeps the grants up to the first name that is not free.
-    pub(crate) async fn try_together(
+    /// Claims `first` and tries all of `rest`, in one batch.
+    ///
+    /// With the outcome of the first, it gives the grants of the rest up to a name that is not free.
+    /// If the first must wait, the rest are given back at once.
+    pub(crate) async fn claim_together(
         client: &Client,
-        names: &[Arc<str>],
+        first: &Arc<str>,
+        rest: &[Arc<str>],
         mode: Mode,
-    ) -> Result<Vec<Self>, Error> {
-        let keeper = client.keeper()?;
-        let prepare = |name| Self::prepare(client, keeper, name, mode, WaitPolicy::Never, None);
-        let (messages, outcomes): (Vec<_>, Vec<_>) = names.iter().map(prepare).unzip();
-        keeper.send(Message::Together(messages));
-        let mut granted = Vec::with_capacity(names.len());
-        for outcome in outcomes {
-            let Outcome::Granted(handle) = outcome.await? else { break };
-            granted.push(handle);
+        wait: WaitPolicy,
+    ) -> Result<(Outcome<Self>, Vec<Self>), Error> {
+        let (keeper, (queued, is_queued)) = (client.keeper()?, oneshot::channel());
+        let (message, first) = Self::prepare(client, keeper, first, mode, wait, Some(queued));
+        let try_one = |name| Self::prepare(client, keeper, name, mode, WaitPolicy::Never, None);
+        let (tries, mut outcomes): (Vec<_>, Vec<_>) = rest.iter().map(try_one).unzip();
+        keeper.send(Message::Together([message].into_iter().chain(tries).collect()));
+
+        // The sender is dropped unused if the first claim ends without having waited.
+        if is_queued.await.is_ok() {
+            outcomes.clear();
         }
-        Ok(granted)
+        let (first, mut free) = (first.await?, Vec::new());
+        if let Outcome::Granted(_) = first {
+            let take_free = async {
+                for outcome in outcomes {
+                    // After an error the caller claims that name again, which waits out an outage.
+                    let Ok(Outcome::Granted(handle)) = outcome.await else { break };
+                    free.push(handle);
+                }
+            };
+            let deadline =
+                if let WaitPolicy::Until(deadline) = wait { Some(deadline) } else { None };
+            client.until(deadline, take_free).await?;
+        }
+        Ok((first, free))
     }
 
     /// The message that makes a claim, and its outcome once that has been sent.

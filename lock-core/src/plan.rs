@@ -135,16 +135,13 @@ impl Plan {
         deadline: Option<Moment>,
     ) -> Result<Option<Guard>, Error> {
         let (mut handles, mut window) = (ClaimHandles::default(), names.sorted.len());
-        while let Some(rest @ [_, ..]) = names.sorted.get(handles.0.len()..) {
-            let tried = rest.get(..window).unwrap_or(rest);
-            let free = self.take_free(tried, deadline).await?;
-            let busy = tried.get(free.len());
-            // Trying twice as many as were free keeps the wasted tries in proportion to the names.
-            window = 2 * free.len() + 2;
+        while let Some([name, rest @ ..]) = names.sorted.get(handles.0.len()..) {
+            let (handle, free) =
+                self.take(name, rest.get(..window).unwrap_or(rest), deadline).await?;
+            // Trying about twice as many as were free keeps the wasted tries in proportion to the names.
+            window = 2 * free.len() + 1;
+            handles.0.push(handle);
             handles.0.extend(free.into_iter().map(Arc::new));
-            if let Some(name) = busy {
-                handles.0.push(self.take(name, deadline).await?);
-            }
         }
         let grants = || handles.0.iter().map(|handle| &handle.grant);
         let first = grants().find(|grant| grant.claim.name == names.first_given);
@@ -160,50 +157,51 @@ impl Plan {
         Ok(Some(Guard::new(token, handles)))
     }
 
-    /// Takes the first of `names` that are free, in one round trip.
+    /// Gets one name, and in the same batch those of `rest` that are free, up to the first that is not.
     ///
-    /// Those after a busy one are given back. So a caller waits only for a name that sorts after all
-    /// that it holds, which rules out a deadlock.
-    async fn take_free(
-        &self,
-        names: &[Arc<str>],
-        deadline: Option<Moment>,
-    ) -> Result<Vec<ClaimHandle>, Error> {
-        // An owner may hold some of the names already.
-        if names.len() < 2 || self.owner.is_some() {
-            return Ok(Vec::new());
-        }
-        let trying = Box::pin(ClaimHandle::try_together(&self.client, names, self.mode));
-        if self.is_try() {
-            return trying.await;
-        }
-        // After an error the caller takes the next name alone, which waits out an outage.
-        Ok(self.client.until(deadline, trying).await?.and_then(Result::ok).unwrap_or_default())
-    }
-
-    /// Gets one name, from its owner's claims or else from the store.
+    /// So a caller waits only for a name that sorts after all that it holds, which rules out a deadlock.
     async fn take(
         &self,
         name: &Arc<str>,
+        rest: &[Arc<str>],
         deadline: Option<Moment>,
-    ) -> Result<Arc<ClaimHandle>, Error> {
-        let new_claim = self.claim(name, deadline);
-        match &self.owner {
-            Some(owner) => {
-                Box::pin(owner.enter(&self.client, name, self.mode, deadline, new_claim)).await
+    ) -> Result<(Arc<ClaimHandle>, Vec<ClaimHandle>), Error> {
+        if let Some(owner) = &self.owner {
+            let entering =
+                owner.enter(&self.client, name, self.mode, deadline, self.claim(name, deadline));
+            return Ok((Box::pin(entering).await?, Vec::new()));
+        }
+        // Two callers with no time to wait could each get a part of their names, and both fail.
+        let can_wait = !self.is_try() && deadline.is_none_or(|deadline| deadline > Moment::now());
+        if !rest.is_empty() && can_wait && self.takeover_after.is_none() {
+            let together = ClaimHandle::claim_together(
+                &self.client,
+                name,
+                rest,
+                self.mode,
+                self.wait_policy(deadline),
+            );
+            match Box::pin(together).await? {
+                (Outcome::Granted(handle), free) => return Ok((Arc::new(handle), free)),
+                (Outcome::Busy, _) => return Err(self.timed_out(name)),
+                (Outcome::ClaimAgain, _) => {}
             }
-            None => new_claim.await.map(Arc::new),
+        }
+        Ok((Arc::new(self.claim(name, deadline).await?), Vec::new()))
+    }
+
+    fn wait_policy(&self, deadline: Option<Moment>) -> WaitPolicy {
+        match deadline {
+            None => WaitPolicy::Forever,
+            Some(_) if self.is_try() => WaitPolicy::Never,
+            Some(deadline) => WaitPolicy::Until(deadline),
         }
     }
 
     /// Gets one name from the store.
     async fn claim(&self, name: &Arc<str>, deadline: Option<Moment>) -> Result<ClaimHandle, Error> {
+        let wait = self.wait_policy(deadline);
         loop {
-            let wait = match deadline {
-                None => WaitPolicy::Forever,
-                Some(_) if self.is_try() => WaitPolicy::Never,
-                Some(deadline) => WaitPolicy::Until(deadline),
-            };
             let claimed = match self.takeover_after {
                 Some(age) => {
                     let takeover = Takeover { client: &self.client, name, mode: self.mode, age };

@@ -2,6 +2,7 @@
 
 mod redis {
     use futures_util::future::join_all;
+    use lock_tests::servers::PATIENCE;
     use lock_tests::servers::redis::{Server, image};
 
     use crate::stage::{Ended, FENCELOCK, HOLD, Process};
@@ -85,8 +86,11 @@ mod redis {
             "exec $0 status job",
         ] {
             let mut terminal = on_terminal(&url, line);
-            terminal.read_until("the store is paused for another 59m").await;
-            terminal.read_until("new to this prefix").await;
+            let explained = async {
+                terminal.read_until("the store is paused for another 59m").await;
+                terminal.read_until("new to this prefix").await;
+            };
+            tokio::time::timeout(PATIENCE, explained).await.expect(line);
         }
     }
 

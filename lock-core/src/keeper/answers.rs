@@ -182,31 +182,26 @@ impl Keeper {
     /// Takes the answer to an operation of this kind. An answer that is about an earlier phase
     /// of the claim is ignored.
     fn on_state(&mut self, id: ClaimId, kind: Kind, sent: Moment, state: State) {
-        let Some(record) = self.records.get_mut(&id) else { return };
-        match (&mut record.phase, kind) {
+        let Some(record) = self.records.get(&id) else { return };
+        match (&record.phase, kind) {
             (Phase::Joining(_), Kind::Join) | (Phase::Waiting { .. }, _) => {
                 self.on_state_before_grant(id, sent, state);
             }
-            (Phase::Holding { grant, exclusive_until, .. }, _) => {
+            (Phase::Holding { grant, is_handed_off, .. }, _) => {
                 match state {
                     State::Held { token, until } if token == grant.token => {
-                        *exclusive_until = holder_deadline(sent, until).max(*exclusive_until);
-                        grant.extend(*exclusive_until);
+                        grant.extend(holder_deadline(sent, until));
                     }
-                    // The answer is from before the grant, or the store has yet to hear of a hand-off.
-                    State::Waiting { .. } | State::Polling { .. } | State::Behind { .. } => {
-                        self.alarms
-                            .set(Alarm::Recheck(id), timing::renewal_retry(self.now, self.lease));
+                    State::Waiting { until, .. }
+                    | State::Polling { until, .. }
+                    | State::Behind { until, .. } => {
+                        // Otherwise this is from before the grant, as batches and renewals overtake each other.
+                        if *is_handed_off {
+                            grant.extend(holder_deadline(sent, until));
+                        }
                     }
-                    _ => {
-                        grant.lose(if state == State::Revoked {
-                            Loss::Revoked
-                        } else {
-                            Loss::Gone
-                        });
-                        // Its guard may have been released just before, and must not hand the lock on.
-                        *exclusive_until = self.now;
-                    }
+                    State::Revoked => _ = grant.lose(Loss::Revoked),
+                    _ => _ = grant.lose(Loss::Gone),
                 }
                 self.withdraw_when_over(id);
             }
@@ -359,7 +354,7 @@ impl Keeper {
         self.alarms.clear(Alarm::WaitTimeout(id));
         self.enter_phase(
             id,
-            Phase::Holding { grant: grant.clone(), exclusive_until: deadline, renewal },
+            Phase::Holding { grant: grant.clone(), is_handed_off: false, renewal },
         );
         // If the caller is gone, its withdrawal is on the way.
         let _ = acquire.caller.reply.send(Ok(Outcome::Granted(grant)));

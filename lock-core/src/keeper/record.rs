@@ -38,8 +38,8 @@ pub(super) enum Phase {
     },
     Holding {
         grant: Arc<Grant>,
-        /// Until when the store keeps others out. Unlike the grant's deadline, it outlasts a release.
-        exclusive_until: Moment,
+        /// Whether its predecessor's release has granted it. The store may then still call it a waiter.
+        is_handed_off: bool,
         renewal: Renewal,
     },
     /// The store has not confirmed the withdrawal.

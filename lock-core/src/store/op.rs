@@ -65,8 +65,8 @@ pub enum State {
     /// The claim waits directly behind an exclusive claim of [the same client](ClaimId::has_same_client).
     ///
     /// Nobody can get between the two. So when that claim is released, the client grants this one
-    /// without waiting for the store, and trusts it no longer than both leases as they are then.
-    /// The store must grant no other claim in that time, even if it loses the queue.
+    /// without waiting for the store, and trusts this one's own lease, also while renewals still say
+    /// that it waits. The store must protect that lease as it would a holder's.
     ///
     /// A backend may give this answer to an [`Op::Join`], in place of `Waiting` or `Polling`. It never has to.
     Behind {

@@ -54,15 +54,20 @@ async fn a_chain_of_waiters_needs_no_round_trip_and_has_the_stores_tokens() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_unconfirmed_grant_is_trusted_no_longer_than_its_predecessor() {
+async fn a_successor_lives_on_its_renewals_while_no_batch_gets_through() {
     let stage = Stage::new("");
     let first = stage.locks.lock("x").await.unwrap();
-    sleep(Duration::from_secs(2)).await;
-    let (waiter, deadline) = (stage.waiter().await, first.valid_until());
-    stage.link.state().hung_shard = Some('x');
+    sleep(Duration::from_secs(3)).await;
+    let waiter = stage.waiter().await;
+    stage.link.state().is_paused = true;
     let (next, is_local) = pass(first, waiter).await;
-    assert!(is_local && next.valid_until() <= deadline + Duration::from_millis(1));
+    let first_deadline = next.valid_until();
+    sleep(Duration::from_secs(4)).await;
+    assert!(is_local && next.valid_until() > first_deadline);
+
+    stage.link.state().hung_shard = Some('x');
     assert!(matches!(next.lost().await, Error::Lost { cause: Loss::Expired, .. }));
+    assert!(Locks::new(stage.store).try_lock("x").await.unwrap().is_none());
 }
 
 #[tokio::test(start_paused = true)]

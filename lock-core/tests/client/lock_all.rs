@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lock_core::Locks;
+use lock_core::{Locks, Request};
 use tokio::time::sleep;
 
 use crate::remote::Remote;
@@ -35,4 +35,15 @@ async fn it_waits_with_only_the_names_before_a_busy_one() {
     let guard = all.await.unwrap().unwrap();
     assert!(names().all(|name| guard.token_of(&name).is_some()));
     assert!(link.calls_to("apply").len() < 12, "{}", link.calls_to("apply").len());
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_keeps_its_place_ahead_of_a_later_call() {
+    let locks = Locks::new(Remote::new(""));
+    let busy = locks.lock("n00").await.unwrap();
+    let token = async |request: Request| request.await.unwrap().token();
+    let release = async { (sleep(Duration::from_secs(1)).await, drop(busy)) };
+    let (all, one, _) =
+        tokio::join!(biased; token(locks.lock_all(names())), token(locks.lock("n00")), release);
+    assert!(all < one);
 }

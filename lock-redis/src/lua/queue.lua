@@ -10,12 +10,14 @@
 --          granted        when it was granted, if it was
 --          revoked        true if it was revoked
 --          in_ledger      true if its client keeps the ledger, which one of format 1 does not
+--          follows        true if its client was told that it is directly behind a claim of its own
 --          ahead, behind  its neighbours' ids
 --   state  first, last    the ids at the ends of the list
 --          waiter         the id of the first claim that is not granted
 --          holders        how many claims are granted
 --          due            no holder expires before this time
 --          held           no holder expires after this time, so the lock key expires then
+--          promised       no claim that `follows` expires after this time
 --          kept           no claim expires after this time, so a sweep deletes the queue then
 --          slots          the mode of the latest semaphore claim
 --          mute           true if a client that cannot publish has had a claim here
@@ -26,12 +28,6 @@ local function expired(claim)
   return now > claim.expiry
 end
 
--- Whether the client of `claim` may grant the claim behind it without asking, when it releases this one.
--- The ids of one client share their first half.
-local function hands_off(claim)
-  return claim.mode == 'exclusive' and claim.behind and string.sub(claim.id, 1, 16) == string.sub(claim.behind, 1, 16)
-end
-
 -- The claim with this id. It is read from Redis once, and is false if there is none.
 local function get(queue, id)
   if id and queue.claims[id] == nil then
@@ -39,6 +35,12 @@ local function get(queue, id)
     queue.claims[id] = packed and cmsgpack.unpack(packed)
   end
   return id and queue.claims[id]
+end
+
+-- The claim behind this one, if their client may grant it without asking, when it releases this one.
+local function successor(queue, claim)
+  local behind = get(queue, claim.behind)
+  return behind and behind.follows and behind.client == claim.client and behind
 end
 
 -- Iterates from the front. The loop may remove the claim that it is at.
@@ -56,6 +58,7 @@ local function put(queue, claim)
   local state = queue.state
   queue.claims[claim.id], queue.dirty[claim.id], queue.changed = claim, true, true
   state.kept = math.max(state.kept, claim.expiry)
+  if claim.follows then state.promised = math.max(state.promised or 0, claim.expiry) end
   if claim.granted and state.holders == 1 then
     state.due, state.held = claim.expiry, claim.expiry
   elseif claim.granted then

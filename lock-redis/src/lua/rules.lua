@@ -42,7 +42,11 @@ local function expire_holders(queue)
     else
       state.due, state.held = math.min(state.due, claim.expiry), math.max(state.held, claim.expiry)
       -- Another library has the lock key. If that key is merely missing, `save` puts it back.
-      if queue.foreign then revoke(queue, claim) end
+      -- The successors are revoked too, since one of them may have been handed the lock.
+      while queue.foreign and claim do
+        revoke(queue, claim)
+        claim = successor(queue, claim)
+      end
     end
   end
 end

@@ -3,6 +3,12 @@
 local JOIN, TRY, RENEW, WITHDRAW = string.byte('jtrw', 1, 4)
 local token_before = last_token
 
+-- Whether the release of `ahead` could grant the claim with this id. The ids of one client share their first half.
+local function can_hand_off(ahead, id)
+  return ahead.mode == 'exclusive' and not expired(ahead) and string.sub(ahead.id, 1, 16) == string.sub(id, 1, 16)
+    and ahead.client == client
+end
+
 -- The answer for a claim that is in the queue.
 local function describe(queue, claim, action)
   -- This answer tells the claim's client all that a wake-up would.
@@ -12,8 +18,8 @@ local function describe(queue, claim, action)
   -- Claims are renewed during a pause, but lock-core does not take a renewal's answer as a new grant.
   if paused and action ~= RENEW then return answer('paused', pause_left) end
   if claim.granted then return answer('held', claim.ticket, lease_left) end
-  local ahead = action == JOIN and get(queue, claim.ahead)
-  if ahead and hands_off(ahead) and not expired(ahead) then return answer('behind', claim.ticket, lease_left, ahead.ticket) end
+  local ahead = action == JOIN and claim.follows and get(queue, claim.ahead)
+  if ahead and can_hand_off(ahead, claim.id) then return answer('behind', claim.ticket, lease_left, ahead.ticket) end
   -- Counting the claims ahead would take a walk along the list, so 3 stands for any more.
   local claims_ahead = claim.id == state.waiter and 1 or claim.ahead == state.waiter and 2 or 3
   -- No wake-up comes when a pause ends, or when another library or a client that cannot publish releases.
@@ -38,6 +44,8 @@ local function join(queue, action, id, mode)
   local claim = {
     id = id, mode = mode, ticket = last_token, client = client, label = label, expiry = expiry, in_ledger = true,
   }
+  local last = get(queue, queue.state.last)
+  claim.follows = last and not queue.foreign and can_hand_off(last, id) or nil
   append(queue, claim)
   grant_waiters(queue)
   return describe(queue, claim, action)
@@ -56,7 +64,7 @@ local function apply(action, lock_key, queue_key, id, mode)
     remove(queue, claim)
     to_wake[id] = nil
     -- Its client may have handed the lock on. So even in a pause, the ledger must go on keeping others out.
-    if paused and claim.granted and hands_off(claim) and not queue.foreign then grant_first_waiter(queue, now) end
+    if paused and claim.granted and successor(queue, claim) and not queue.foreign then grant_first_waiter(queue, now) end
   elseif claim and action == RENEW and not claim.revoked then
     claim.expiry, claim.in_ledger = expiry, true
     put(queue, claim)

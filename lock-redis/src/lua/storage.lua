@@ -45,16 +45,22 @@ local function load(lock_key, queue_key)
   return queue
 end
 
+-- Until when others must stay out. The holder's client may have handed the lock to its successors.
+local function held_until(queue)
+  local state = queue.state
+  return digits(successor(queue, get(queue, state.first)) and math.max(state.held, state.promised) or state.held)
+end
+
 local function ledger_entry(queue)
   local state, first = queue.state, get(queue, queue.state.first)
   -- A client of format 1 does not clear the ledger when it releases, so its hold is not entered.
   if not (first.granted and first.in_ledger) then return digits(state.kept) .. ' 0 ' end
   -- Where one claim cannot stand for all holders, a claim that nobody can renew or withdraw does. That
   -- includes a holder whose client may already have handed the lock to the next claim.
-  local holder = state.holders == 1 and not first.revoked and not hands_off(first) and first
+  local holder = state.holders == 1 and not first.revoked and not successor(queue, first) and first
     or { id = 0, mode = 'exclusive', client = CANNOT_PUBLISH, label = 'holders whose queue was deleted' }
   return table.concat({
-    digits(state.kept), digits(state.held),
+    digits(state.kept), held_until(queue),
     holder.id, holder.mode, 'fencelock', digits(first.ticket), digits(first.granted), holder.client, holder.label,
   }, ' ')
 end
@@ -76,7 +82,7 @@ local function save(queue)
     call('DEL', queue.key)
   end
   if state.holders > 0 and not queue.foreign then
-    call('SET', queue.lock_key, QUEUED, 'PXAT', digits(state.held))
+    call('SET', queue.lock_key, QUEUED, 'PXAT', held_until(queue))
   elseif queue.locked then
     call('DEL', queue.lock_key)
   end

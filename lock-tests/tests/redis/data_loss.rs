@@ -322,3 +322,20 @@ async fn hand_off_during_a_pause_keeps_the_name_held() {
     assert_eq!(apply(&after, Op::Withdraw(holder)).await, Ok(State::Withdrawn));
     assert!(matches!(after.renew(&[successor]).await[..], [Ok(State::Held { .. })]));
 }
+
+#[tokio::test]
+async fn lock_key_lasts_as_long_as_a_successor_and_a_neighbour_in_it_revokes_that() {
+    let server = &SINGLE.get().await.server;
+    let store = store(&server.url(), "prefix=successor&safety=relaxed");
+    let [holder, successor] = holder_and_successor(&store).await;
+    let (key, successor) = ("successor:lock:a", [successor]);
+    let expiry = async || server.get::<i64>(&format!("PEXPIRETIME {key}")).await;
+    let before = expiry().await;
+    tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+    store.renew(&successor).await;
+    assert!(expiry().await > before);
+
+    server.run(&format!("SET {key} theirs")).await;
+    assert_eq!(store.renew(&successor).await, [Ok(State::Revoked)]);
+    assert_eq!(apply(&store, Op::Withdraw(holder)).await, Ok(State::Revoked));
+}
