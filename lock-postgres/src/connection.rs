@@ -21,6 +21,10 @@ const SETTINGS: &str = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; \
     SET LOCAL synchronous_commit = off; SET LOCAL lock_timeout = 900; SET LOCAL array_nulls = on; \
     SET LOCAL fencelock.client = on;";
 
+/// Makes a request commit as durably as the server's other writes, and at least to its own disk.
+pub(crate) const DURABLE: &str = "SET LOCAL synchronous_commit TO DEFAULT; \
+    SELECT set_config('synchronous_commit', 'local', true) WHERE current_setting('synchronous_commit') = 'off';";
+
 pub(crate) struct Connection {
     driver: PgConnection,
     /// The statements that each request starts with.

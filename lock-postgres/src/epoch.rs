@@ -8,7 +8,7 @@ use lock_core::store::{
 };
 use parking_lot::Mutex;
 
-use crate::connection::{Connection, DDL, bytea, decode};
+use crate::connection::{Connection, DDL, DURABLE, bytea, decode};
 use crate::failure::{explain, is_missing};
 
 /// A request is undone if it ends this long after it was sent, which is before lock-core gives up
@@ -35,9 +35,18 @@ pub(crate) struct Check {
     now: u64,
     lost_at: u64,
     last_token: i64,
+    /// Once the pause is over, tokens start above this. So they also rise on a server whose clock is
+    /// behind its predecessor's, by up to `max_lease`.
+    token_floor: i64,
 }
 
 impl Check {
+    /// Whether the pause may be over, and the tokens have yet to be raised.
+    fn must_raise_tokens(&self) -> bool {
+        let now = u128::from(self.now) + Moment::now().since(self.received).as_micros();
+        self.last_token < self.token_floor && now >= self.token_floor.unsigned_abs().into()
+    }
+
     /// The last statement of a request that is sent now and relies on this check.
     pub(crate) fn verification(&self, prefix: &str) -> String {
         let Self { record, lost_at, last_token, .. } = self;
@@ -58,9 +67,11 @@ pub(crate) struct Checker {
 }
 
 impl Checker {
-    /// The latest check, unless it is older than `max_age`.
+    /// The latest check, unless it is older than `max_age` or there is work for a new one.
     pub(crate) fn recent(&self, max_age: Duration) -> Option<Check> {
-        self.latest.lock().clone().filter(|check| Moment::now().since(check.received) < max_age)
+        self.latest.lock().clone().filter(|check| {
+            Moment::now().since(check.received) < max_age && !check.must_raise_tokens()
+        })
     }
 
     /// Creates what is missing, and records any loss of data. That takes one round trip if nothing
@@ -73,7 +84,7 @@ impl Checker {
         let text = |text: &str| format!("convert_from({}, 'UTF8')", bytea(text));
         let (mut change, mut has_waited, mut created) = ("NULL, NULL".to_owned(), false, Ok(()));
         // A new sequence is at 1, and has to be raised to the clock before its first use.
-        let seen_token = self.latest.lock().as_ref().map_or(2, |check| check.last_token);
+        let mut seen_token = self.latest.lock().as_ref().map_or(2, |check| check.last_token);
         for _ in 0..MAX_READS {
             let read = format!(
                 "SELECT * FROM fencelock_epoch('{}', {seen_token}, {change})",
@@ -106,7 +117,15 @@ impl Checker {
                     now,
                     lost_at,
                     last_token,
+                    token_floor: lost_at
+                        .saturating_add(config.max_lease().as_micros() as u64)
+                        .try_into()
+                        .unwrap_or(0),
                 };
+                if check.must_raise_tokens() {
+                    seen_token = check.token_floor;
+                    continue;
+                }
                 return Ok(self.latest.lock().insert(check).clone());
             }
             change = format!(
@@ -133,7 +152,7 @@ impl Checker {
         let after_loss = *has_waited || self.latest.lock().is_some();
         // Of two sessions that create the same table at once one would fail, so they take turns.
         let sql = format!(
-            "SET LOCAL synchronous_commit TO DEFAULT; SET LOCAL client_min_messages = warning; \
+            "{DURABLE} SET LOCAL client_min_messages = warning; \
              SELECT pg_advisory_xact_lock(1718382443, -1); {DDL} DELETE FROM fencelock_marker WHERE {after_loss}"
         );
         login_step(connection.send(&sql)).await?.map(drop).map_err(explain)

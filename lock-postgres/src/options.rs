@@ -15,14 +15,15 @@ const OTHERS: &str = "sslmode ssl-mode host hostaddr port dbname user password a
     options options[search_path] search_path currentSchema schema channel_binding";
 /// Hosting providers' URLs have these for other drivers' pools and time limits.
 const NO_EFFECT: &str = "connect_timeout connection_limit pool_timeout pgbouncer supa \
-    target_session_attrs statement-cache-capacity";
+    target_session_attrs statement-cache-capacity socket_timeout sslnegotiation sslsni keepalives \
+    keepalives_idle keepalives_interval keepalives_count";
 
 pub(crate) struct Options {
     pub config: Config,
     driver: PgConnectOptions,
     /// The schemas to look in, as SQL.
     pub search_path: Option<String>,
-    files: Vec<(&'static str, String)>,
+    files: Vec<(String, String)>,
 }
 
 impl Options {
@@ -35,8 +36,9 @@ impl Options {
         } else if config.hosts().len() > 1 || config.fragment().is_some() {
             return Err(bad("the URL must have one host that leads to the primary, and no #"));
         }
-        let known: Vec<_> =
-            OTHERS.split(' ').chain(NO_EFFECT.split(' ')).chain(FILES.iter().copied()).collect();
+        let settings = config.option_names().filter(|name| name.starts_with("options["));
+        let known = OTHERS.split(' ').chain(NO_EFFECT.split(' ')).chain(FILES.iter().copied());
+        let known: Vec<_> = known.chain(settings).collect();
         let server = config.hosts().first();
         let host = percent_decode_str(server.map_or("", |host| &host.name)).decode_utf8_lossy();
         let port =
@@ -50,7 +52,9 @@ impl Options {
 
         // sqlx reads the options that it knows, and fills in the others from the PG variables.
         let (mut for_sqlx, mut files) = (Vec::new(), Vec::new());
-        let (mut search_path, mut has_authority, mut must_verify) = (None, false, false);
+        let (mut search_path, mut must_verify) = (None, false);
+        let mut has_authority =
+            std::env::var_os("PGSSLROOTCERT").is_some_and(|file| !file.is_empty());
         for (key, value) in address.into_iter().chain(config.backend_options(&known)?) {
             match (key, value) {
                 _ if value.contains('\0') => return Err(bad(&format!("the {key} has a NUL"))),
@@ -73,7 +77,7 @@ impl Options {
                 }
                 _ => {
                     has_authority |= matches!(key, "sslrootcert" | "ssl-root-cert" | "ssl-ca");
-                    files.extend(FILES.contains(&key).then(|| (key, value.to_owned())));
+                    files.extend(FILES.contains(&key).then(|| (key.to_owned(), value.to_owned())));
                     for_sqlx.push((key, value));
                 }
             }

@@ -10,7 +10,7 @@ use lock_sql::encoding::mode;
 use lock_sql::pool::Purpose;
 
 use crate::client::{Client, Needs};
-use crate::connection::{bytea, decode};
+use crate::connection::{DURABLE, bytea, decode};
 
 /// The most names in one page of a listing.
 const PAGE: usize = 500;
@@ -104,7 +104,7 @@ pub(crate) async fn stamps(client: &Client, condition: &str) -> Result<StampPage
         client.config().prefix()
     );
     let rows: Vec<(Vec<u8>, i64, i64)> =
-        decode(&client.request(Purpose::Query, Needs::Nothing, &sql).await?.0)?;
+        decode(&client.request(Purpose::Query, Needs::Record, &sql).await?.0)?;
     let stamp = |(name, age, left): &(Vec<u8>, _, _)| Stamp {
         name: String::from_utf8_lossy(name).into(),
         age: micros(*age),
@@ -114,12 +114,12 @@ pub(crate) async fn stamps(client: &Client, condition: &str) -> Result<StampPage
     Ok(StampPage { next: stamps.get(PAGE - 1).map(|last| last.name.clone()), stamps })
 }
 
-/// No pause would make up for a lost stamp, so it commits as durably as the server's other writes.
+/// No pause would make up for a lost stamp, so it commits durably.
 pub(crate) async fn stamp(client: &Client, name: &str, keep: Duration) -> Result<(), StoreError> {
     let (prefix, name, keep) =
         (client.config().prefix(), bytea(name), keep.as_micros().min(1 << 62));
     let sql = format!(
-        "SET LOCAL synchronous_commit TO DEFAULT; \
+        "{DURABLE} \
          INSERT INTO fencelock_stamps SELECT '{prefix}', {name}, now, now + {keep} FROM fencelock_now() now \
          ON CONFLICT (prefix, name) DO UPDATE SET stamped_at = excluded.stamped_at, expires_at = excluded.expires_at"
     );

@@ -45,3 +45,6 @@ CREATE OR REPLACE FUNCTION fencelock_note_loss() RETURNS trigger LANGUAGE plpgsq
 AS $$ BEGIN EXECUTE format('DELETE FROM %I.fencelock_marker', TG_TABLE_SCHEMA); RETURN NULL; END $$;
 CREATE OR REPLACE TRIGGER fencelock_note_loss BEFORE DELETE ON fencelock_claims
 WHEN (current_setting('fencelock.client', true) IS DISTINCT FROM 'on') EXECUTE FUNCTION fencelock_note_loss();
+-- A restored marker must not vouch for the claims that were restored with it.
+CREATE OR REPLACE TRIGGER fencelock_note_loss AFTER INSERT ON fencelock_marker
+WHEN (current_setting('fencelock.client', true) IS DISTINCT FROM 'on') EXECUTE FUNCTION fencelock_note_loss();

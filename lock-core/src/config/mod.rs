@@ -134,6 +134,11 @@ impl Config {
         (self.lease() / 4).clamp(Duration::from_millis(250), Duration::from_millis(2500))
     }
 
+    /// The names of the options that are left for a backend, as they were written.
+    pub fn option_names(&self) -> impl Iterator<Item = &str> {
+        self.url.query.iter().map(|(key, _)| key.as_str())
+    }
+
     /// The options that are left for a backend and its driver, each as spelled in `known`.
     ///
     /// Letter case is ignored, and `-` is `_`. An option that is not in `known`, or is repeated, is an error.

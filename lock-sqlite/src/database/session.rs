@@ -7,6 +7,7 @@
 //! 2. Nobody opens the database while a client of other files is [present](Presence). That client
 //!    stays until the last lease that it got from them has run out.
 
+use std::io;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -51,7 +52,7 @@ impl Session {
         let files = tokio::task::spawn_blocking(move || Files::find(path, may_create)).await;
         let files =
             files.map_err(|error| Failure::Other(StoreError::Unavailable(error.to_string())))??;
-        let presence = Presence::open(&files.directory, &files.target).ok();
+        let presence = if_supported(Presence::open(&files.directory, &files.target))?;
         let before = files.identity();
         check_no_other_files(presence.as_ref(), &files, before)?;
 
@@ -72,7 +73,9 @@ impl Session {
             let _ = connection.close().await;
             return Err(Failure::Busy);
         }
-        let presence = presence.filter(|presence| presence.announce(&identity.bytes()).is_ok());
+        let announced =
+            presence.map(|presence| presence.announce(&identity.bytes()).map(|()| presence));
+        let presence = if_supported(announced.transpose())?.flatten();
         check_no_other_files(presence.as_ref(), &files, identity)?;
         let now = Instant::now();
         Ok(Self { presence, connection, files, identity, verified: now, next_checkpoint: now })
@@ -156,11 +159,27 @@ impl Drop for RollBackOnDrop<'_> {
 }
 
 fn check_no_other_files(presence: Option<&Presence>, files: &Files, seen: Identity) -> Result<()> {
-    match presence.map(|presence| presence.sees_other_than(&seen.bytes())) {
+    let sees_other = presence.map(|presence| presence.sees_other_than(&seen.bytes()));
+    match if_supported(sees_other.transpose())?.flatten() {
         // The first client creates the log and the last one deletes it, so `seen` can be out of date.
-        Some(Ok(true)) if files.identity() != seen => Err(Failure::Busy),
-        Some(Ok(true)) => Err(Failure::Replaced),
+        Some(true) if files.identity() != seen => Err(Failure::Busy),
+        Some(true) => Err(Failure::Replaced),
         _ => Ok(()),
+    }
+}
+
+/// A client does without a [`Presence`] only if it can never have one, and not after a passing fault.
+fn if_supported<T>(result: io::Result<T>) -> Result<Option<T>> {
+    use io::ErrorKind::{InvalidInput, PermissionDenied, Unsupported};
+    match result {
+        Err(error) if matches!(error.kind(), Unsupported | InvalidInput | PermissionDenied) => {
+            Ok(None)
+        }
+        result => result.map(Some).map_err(|error| {
+            Failure::Other(StoreError::Unavailable(format!(
+                "cannot lock the file's directory: {error}"
+            )))
+        }),
     }
 }
 

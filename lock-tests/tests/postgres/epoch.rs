@@ -5,8 +5,8 @@ use lock_core::DistributedLock;
 use lock_core::store::{Moment, Op, State, StoreError};
 use lock_postgres::DDL;
 use lock_tests::Harness;
-use lock_tests::servers::postgres::{Server, replicated, run, version};
-use lock_tests::servers::{PATIENCE, eventually};
+use lock_tests::servers::postgres::{Server, replicated, run, url, version};
+use lock_tests::servers::{Break, PATIENCE, Proxy, eventually};
 use sqlx::Row;
 
 use crate::client::{Database, STEADY, ask, assert_error, claim, connect, hold, is_busy, open};
@@ -86,9 +86,64 @@ async fn restored_dump_leaves_one_holder() {
 }
 
 #[tokio::test]
+async fn restore_of_the_data_alone_leaves_one_holder() {
+    let db = Database::new().await;
+    let tables = ["claims", "stamps", "epochs", "marker"];
+    let each = |sql: &str| tables.map(|table| sql.replace("{}", table)).concat();
+    let dump = each("CREATE TABLE saved_{} AS TABLE fencelock_{};");
+    let restore =
+        each("DELETE FROM fencelock_{};") + &each("INSERT INTO fencelock_{} TABLE saved_{};");
+    has_one_holder(&db.url(), First::Newcomer, db.sql(&dump), db.sql(&restore)).await;
+}
+
+#[tokio::test]
+async fn restored_record_keeps_its_offset_beside_one_that_a_newcomer_wrote() {
+    let db = Database::new().await;
+    connect(&db.url(), STEADY).await;
+    db.sql("INSERT INTO fencelock_epochs VALUES ('', '2 0-0-0 0 0 0 0 7')").await;
+    let newcomer = open(&db.url(), STEADY);
+    let _paused = newcomer.connect().await;
+    assert_eq!(newcomer.token_offset(0).await, Ok(7));
+}
+
+/// A server whose clock is behind may have lost tokens that are above the time of the loss.
+#[tokio::test]
+async fn first_token_after_a_pause_is_above_the_time_at_its_end() {
+    let db = Database::new().await;
+    connect(&db.url(), BRIEF).await;
+    db.sql("TRUNCATE fencelock_claims").await;
+    let newcomer = open(&db.url(), BRIEF);
+    let token = eventually("the lock is granted", || async {
+        let Ok(State::Held { token, .. }) = ask(&newcomer, Op::Try(claim("x"))).await else {
+            return None;
+        };
+        Some(i64::from(token))
+    });
+    assert!(token.await > db.number("SELECT since + 4000000 FROM fencelock_marker").await);
+}
+
+#[tokio::test]
+async fn client_whose_address_turns_to_a_replica_is_refused() {
+    let pair = replicated().await;
+    let proxy = Proxy::start(pair.primary().container.port()).await;
+    let client = connect(&url("app", proxy.port(), "locks"), STEADY).await;
+    let has_tables = "SELECT FROM pg_class WHERE relname = 'fencelock_marker'";
+    eventually("the replica has the tables", || async {
+        pair.replica().sql(has_tables).await.pop()
+    })
+    .await;
+    proxy.point_at(pair.replica().container.port());
+    proxy.break_connections(Break::Reset);
+    assert_error(client.inspect("x").await, "Unavailable", "");
+    assert_error(client.inspect("x").await, "Unavailable", "is a replica");
+    assert_error(client.stamped("x").await, "Unavailable", "is a replica");
+}
+
+#[tokio::test]
 async fn crashes_and_a_restart_leave_one_holder() {
     // Commits then stay in memory for long enough to be lost.
-    let server = Server::start(version(), &["wal_writer_delay=10s"], None).await;
+    let server =
+        Server::start(version(), &["wal_writer_delay=10s", "synchronous_commit=off"], None).await;
     // The postmaster lives on, so its start time shows nothing.
     let crash_a_session = async {
         let mut session = server.admin("locks").await;

@@ -55,7 +55,10 @@ async fn every_spelling_of_an_address_reaches_the_same_lock() {
         ),
         format!("postgres://{login}@/{name}?host={folder}&port={port}"),
         format!("postgres://{login}@{}:{port}/{name}", folder.replace('/', "%2F")),
-        format!("{}?sslmode=require&channel_binding=prefer&connect_timeout=10", db.url()),
+        format!(
+            "{}?sslmode=require&channel_binding=prefer&connect_timeout=10&keepalives=1&options[work_mem]=8MB",
+            db.url()
+        ),
         format!("{}?pgbouncer=true&connection_limit=1&schema=public", db.pooled_url()),
     ] {
         let store = connect(&url, STEADY).await;
