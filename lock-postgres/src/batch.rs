@@ -47,7 +47,9 @@ impl Batches {
                 answers = self.run(client, Purpose::Batch, Needs::Nothing, leaving).await;
                 answers.resize(ops.len(), paused);
             }
-            Some(Err(_)) => *self.in_doubt_until.lock() = Some(Moment::now() + DEADLINE),
+            Some(Err(StoreError::Unavailable(_))) => {
+                *self.in_doubt_until.lock() = Some(Moment::now() + DEADLINE)
+            }
             _ => {}
         }
         answers

@@ -2,6 +2,7 @@
 
 use lock_core::store::StoreError::{self, Denied, Full, Overloaded, Unavailable, Unfit};
 use lock_sql::tls::Refusal;
+use sqlx::postgres::PgDatabaseError;
 
 /// `fencelock_verify` has undone the request.
 pub(crate) const OUT_OF_DATE: &str = "FL001";
@@ -26,6 +27,12 @@ pub(crate) fn is_harmless(error: &sqlx::Error) -> bool {
     is_missing(error) || matches!(&*code(error), OUT_OF_DATE | LOCK_TIMEOUT)
 }
 
+/// Whether the server was waiting for a stripe, and so for other clients and not for a table.
+fn is_in_stripe_lock(error: &sqlx::Error) -> bool {
+    let error = error.as_database_error().and_then(|error| error.try_downcast_ref());
+    error.and_then(PgDatabaseError::r#where).is_some_and(|place| place.contains("fencelock_lock("))
+}
+
 pub(crate) fn explain(error: sqlx::Error) -> StoreError {
     let message =
         error.as_database_error().map_or_else(|| error.to_string(), |it| it.message().into());
@@ -46,6 +53,7 @@ pub(crate) fn explain(error: sqlx::Error) -> StoreError {
         "53100" => (Full, "free some of the server's disk"),
         "53300" => (Overloaded, "raise max_connections or the user's limit, or use a pooler"),
         "08P01" if message.contains("no more connections") => (Overloaded, "raise the pooler's limit"),
+        LOCK_TIMEOUT if is_in_stripe_lock(&error) => (Overloaded, "too many clients want the same names at once"),
         LOCK_TIMEOUT => (Unavailable, "another session has locked fencelock's tables"),
         _ => match Refusal::of(&error) {
             Some(Refusal::WrongName) => (Unfit, "use the host name that the certificate has, with hostaddr=ADDRESS if that does not resolve"),

@@ -9,6 +9,7 @@ LANGUAGE sql IMMUTABLE AS $$ SELECT holders = 0 OR (mode = held_as AND (mode < 0
 
 -- Grants the waiters that the holders admit, and notifies the clients of those that are not in
 -- `answered`. `last_granted` is the token of any claim that has held the name, if one is known.
+-- A caller without the name's stripe gives NULL for `answered`. If a grant is due, it gets NULL for `holders`.
 CREATE OR REPLACE FUNCTION fencelock_grant(the_prefix text, the_name bytea, now bigint, answered uuid[], INOUT last_granted bigint,
   OUT holders bigint, OUT held_as bigint, OUT next_expiry bigint, OUT has_waiters boolean, OUT granted uuid[])
 LANGUAGE plpgsql AS $$
@@ -31,6 +32,7 @@ BEGIN
     AND granted_at IS NULL AND token > last_granted AND expires_at > now ORDER BY token
   LOOP
     IF NOT fencelock_admits(holders, held_as, waiter.slots) THEN RETURN; END IF;
+    IF answered IS NULL THEN holders := NULL; RETURN; END IF;
     UPDATE fencelock_claims SET granted_at = now WHERE ctid = waiter.ctid;
     IF waiter.id <> ALL (answered) THEN PERFORM pg_notify('fencelock_' || waiter.client, waiter.id::text); END IF;
     holders := holders + 1; held_as := waiter.slots; last_granted := waiter.token; granted := granted || waiter.id;
@@ -42,11 +44,13 @@ END $$;
 -- check, renew or revoke. Both lists are sorted by name, and `names` has each name only at its
 -- first operation. The answers have commas between them.
 CREATE OR REPLACE FUNCTION fencelock_apply(the_prefix text, the_client bigint, the_label bytea, lease bigint, polls boolean,
-  stripes int[], leaving uuid[], kinds text[], names bytea[], ids uuid[], modes bigint[])
+  stripes int[], leaving uuid[], kinds text[], names bytea[], ids uuid[], modes bigint[], must_lock boolean DEFAULT false)
 RETURNS text LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off SET enable_sort = off SET enable_memoize = off
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off AS $$
 DECLARE
-  now bigint := fencelock_lock(stripes);
+  -- Most checks change nothing. They take no stripe, so that polls never hold up a release.
+  only_reads boolean := NOT must_lock AND leaving = '{}' AND kinds <@ '{check}';
+  now bigint;
   withdrawals text[] := array_fill('gone'::text, ARRAY[cardinality(leaving)]);
   answers text[] := array_fill('gone'::text, ARRAY[cardinality(ids)]);
   -- The token and the time of grant of each new claim, by its place in the arguments.
@@ -59,6 +63,8 @@ DECLARE
   -- The last claim in the queue, once a new one has needed it.
   last_id uuid; last_token bigint; last_mode bigint; predecessor bigint;
 BEGIN
+  IF current_setting('fencelock.is_warm', true) IS NULL AND kinds && '{join,try}' THEN PERFORM fencelock_warm_up(); END IF;
+  now := CASE WHEN only_reads THEN fencelock_now() ELSE fencelock_lock(stripes) END;
   IF leaving <> '{}' THEN
     FOR op IN DELETE FROM fencelock_claims gone USING unnest(leaving) WITH ORDINALITY given (id, place),
         LATERAL (SELECT ctid FROM fencelock_claims WHERE id = given.id AND expires_at > now ORDER BY expires_at LIMIT 1) own (tid)
@@ -97,7 +103,10 @@ BEGIN
     END IF;
     IF holders IS NULL AND coalesce(NOT op.is_held, op.joins) THEN
       SELECT * INTO last_granted, holders, held_as, next_expiry, has_waiters, granted
-      FROM fencelock_grant(the_prefix, the_name, now, ids, NULL);
+      FROM fencelock_grant(the_prefix, the_name, now, CASE WHEN NOT only_reads THEN ids END, NULL);
+      IF holders IS NULL THEN
+        RETURN fencelock_apply(the_prefix, the_client, the_label, lease, polls, stripes, leaving, kinds, names, ids, modes, true);
+      END IF;
     END IF;
     IF op.token IS NULL THEN
       CONTINUE WHEN NOT op.joins;
@@ -159,4 +168,18 @@ BEGIN
     FROM unnest(ids, tokens, modes, grants, names) added (id, token, mode, granted_at, name) WHERE token IS NOT NULL;
   END IF;
   RETURN array_to_string(withdrawals || answers, ',');
+END $$;
+
+-- A session's first batch plans its queries, which takes many times as long as running them. If it
+-- held a stripe meanwhile, a crowd of new clients would time out behind each other. So it first passes
+-- claims through a queue that no other session sees. Once set, the setting is never NULL again.
+CREATE OR REPLACE FUNCTION fencelock_warm_up() RETURNS void LANGUAGE plpgsql AS $$
+DECLARE ids uuid[] := ARRAY[gen_random_uuid(), gen_random_uuid(), gen_random_uuid()];
+BEGIN
+  PERFORM set_config('fencelock.is_warm', '', true);
+  FOR place IN 1..3 LOOP
+    PERFORM fencelock_apply('*', 0, '', 60000000, true, '{}', '{}', '{join}', '{x}', ids[place:place], '{0}');
+  END LOOP;
+  PERFORM fencelock_apply('*', 0, '', 0, true, '{}', ids[1:1], '{check}', '{x}', ids[2:2], '{0}');
+  PERFORM fencelock_apply('*', 0, '', 0, true, '{}', ids[2:3], '{}', '{}', '{}', '{}');
 END $$;

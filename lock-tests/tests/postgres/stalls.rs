@@ -89,11 +89,29 @@ async fn wait_for_a_locked_table_or_stripe_ends_by_itself() {
     let (store, mut blocker) = (connect(&db.url(), STEADY).await, db.admin().await);
     let claims = [hold(&store, "x").await.0];
     let all_stripes = "SELECT pg_advisory_xact_lock(1718382443, generate_series(0, 31))";
-    for lock in ["LOCK fencelock_claims", all_stripes] {
+    for (lock, kind) in [("LOCK fencelock_claims", "Unavailable"), (all_stripes, "Overloaded")] {
         run(&mut blocker, &format!("BEGIN; {lock}")).await;
         let answers = timeout(Duration::from_secs(20), store.renew(&claims)).await;
-        assert_error(answers.unwrap().remove(0), "Unavailable", "another session has locked");
+        assert_error(answers.unwrap().remove(0), kind, "lock timeout");
         run(&mut blocker, "COMMIT").await;
     }
     assert!(matches!(store.renew(&claims).await[..], [Ok(State::Held { .. })]));
+}
+
+#[tokio::test]
+async fn check_takes_a_stripe_only_to_grant() {
+    let db = Database::new().await;
+    let (store, mut blocker, waiter) =
+        (connect(&db.url(), STEADY).await, db.admin().await, claim("x"));
+    hold(&store, "x").await;
+    ask(&store, Op::Join(waiter.clone())).await.unwrap();
+    let check = [Op::Check(waiter)];
+    run(&mut blocker, "BEGIN; SELECT pg_advisory_xact_lock(1718382443, generate_series(0, 31))")
+        .await;
+    assert!(matches!(store.apply(&check).await[..], [Ok(State::Polling { .. })]));
+
+    db.sql("UPDATE fencelock_claims SET expires_at = 1 WHERE granted_at IS NOT NULL").await;
+    assert_error(store.apply(&check).await.remove(0), "Overloaded", "lock timeout");
+    run(&mut blocker, "COMMIT").await;
+    assert!(matches!(store.apply(&check).await[..], [Ok(State::Held { .. })]));
 }
