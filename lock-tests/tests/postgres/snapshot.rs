@@ -36,6 +36,9 @@ async fn operations_read_none_of_the_rows_that_died_over_a_lease_ago() {
     .await;
     let pages_read = "SELECT heap_blks_read + heap_blks_hit + idx_blks_read + idx_blks_hit \
         FROM pg_statio_user_tables WHERE relname = 'fencelock_claims'";
+    // A session reports its counts after a request, at most once a second.
+    sleep(Duration::from_secs(1)).await;
+    store.connect().await.unwrap();
     let before = db.number(pages_read).await;
 
     let waiter = claim("x");
@@ -50,8 +53,9 @@ async fn operations_read_none_of_the_rows_that_died_over_a_lease_ago() {
     db.until(&sessions("true", "= 0")).await;
     db.until(&format!("({pages_read}) > {before}")).await;
     let read = db.number(pages_read).await - before;
+    println!("{read} pages were read");
     // The smallest index alone has more pages.
-    assert!(read < 200, "{read} pages were read");
+    assert!(read < 200);
 }
 
 #[tokio::test]
