@@ -91,6 +91,10 @@ async fn a_waiter_skips_although_the_store_was_down_as_a_long_run_ended() {
         sleep(second).await;
         store.set_down(false);
     };
-    let waiter = async { (sleep(second).await, runs(&locks, second, MINUTE).await).1 };
-    assert_eq!(tokio::join!(runs(&locks, second, MINUTE), waiter, outage), (true, false, ()));
+    // Another holder comes between, so that the waiter's turn is well after the run's end.
+    let between =
+        async { (sleep(second).await, locks.lock("job").with(|_| sleep(second)).await).1 };
+    let waiter = async { (sleep(second * 2).await, runs(&locks, second, MINUTE).await).1 };
+    let results = tokio::join!(runs(&locks, second, MINUTE), between, waiter, outage);
+    assert_eq!(results, (true, Ok(()), false, ()));
 }
