@@ -369,19 +369,21 @@ impl Keeper {
             if matches!(error, StoreError::Paused(_) | StoreError::Overloaded(_)) {
                 acquire.retries.failing_since = None;
             }
+            let is_time_to_report = acquire.retries.is_time_to_report(self.now, error);
             if acquire.retries.note_failure(self.now) >= self.lease
-                || acquire.retries.is_time_to_report(self.now)
+                || is_time_to_report
                 || (is_new && !error.is_transient())
             {
                 self.refuse(id, Err(error.at(&self.address)));
             }
         } else if let Phase::Leaving { confirmation, retries, was_stored } = &mut record.phase {
+            let is_time_to_report = retries.is_time_to_report(self.now, error);
             // After a lease of failures, the store has dropped the claim by itself.
             let mut gives_up = retries.note_failure(self.now) >= self.lease;
             // A claim that is known to be in the store blocks others, so it is worth waiting for
             // a full server to have room.
             let waits_for_room = *was_stored && matches!(error, StoreError::Overloaded(_));
-            if retries.is_time_to_report(self.now) && (gives_up || !waits_for_room) {
+            if is_time_to_report && (gives_up || !waits_for_room) {
                 std::mem::take(confirmation).send(Err(error.at(&self.address)));
                 if let Some(closing) = &mut self.closing {
                     (closing.result, gives_up) = (Err(error.at(&self.address)), true);

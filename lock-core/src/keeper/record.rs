@@ -7,8 +7,9 @@ use super::batches::Kind;
 use super::hand_off::HandOff;
 use super::message::{Caller, Confirmation, WaitPolicy};
 use super::renewals::Renewal;
+use super::timing::SLOW_FIRST_REQUEST;
 use crate::grant::Grant;
-use crate::store::{Claim, Moment, Op};
+use crate::store::{Claim, Moment, Op, StoreError};
 
 pub(super) struct Record {
     pub claim: Claim,
@@ -89,8 +90,13 @@ impl Retries {
         self.report_errors_at.is_some()
     }
 
-    pub(super) fn is_time_to_report(self, now: Moment) -> bool {
-        self.report_errors_at.is_some_and(|deadline| deadline <= now)
+    /// Whether to tell the caller of `error`, which has not been noted yet.
+    ///
+    /// A first request that was slow, and then broke, is still repeated once. One that timed out is not.
+    pub(super) fn is_time_to_report(self, now: Moment, error: &StoreError) -> bool {
+        let is_first = self.failing_since.is_none() && matches!(error, StoreError::Unavailable(_));
+        let extra = if is_first { SLOW_FIRST_REQUEST } else { Duration::ZERO };
+        self.report_errors_at.is_some_and(|deadline| deadline + extra <= now)
     }
 }
 

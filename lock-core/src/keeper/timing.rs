@@ -7,6 +7,9 @@ use crate::store::{MAX_BATCH, Moment};
 /// How long a call that does not wait is retried: enough to replace a stale connection.
 pub(crate) const BRIEF_RETRY: Duration = Duration::from_millis(200);
 
+/// How much longer than that a first request may take to fail, and still be repeated.
+pub(super) const SLOW_FIRST_REQUEST: Duration = Duration::from_secs(2);
+
 /// How long the store has, at a caller's timeout, to confirm that the lock is busy.
 pub(crate) const TIMEOUT_GRACE: Duration = Duration::from_millis(500);
 
@@ -16,6 +19,10 @@ const FASTEST_POLL: Duration = Duration::from_micros(250);
 const POLL_PER_CLAIM: Duration = Duration::from_micros(1500);
 /// The gap for a queue that stands still. It keeps an idle client under 50 requests a second.
 const SLOWEST_POLL: Duration = Duration::from_millis(24);
+/// A waiter with so many claims ahead is far back, and may poll up to this many times less often
+/// still. A hundred processes that all polled at the usual rate would use up a small server.
+const FAR_BACK: u32 = 8;
+const FAR_BACK_FACTOR: u32 = 8;
 
 /// How long to wait after so many failures. The cap bounds the delay after the store's return.
 pub(crate) fn back_off(failures: u32) -> Duration {
@@ -58,5 +65,7 @@ pub(super) fn poll_gap(
         return gap;
     }
     let beat = SLOWEST_POLL * (1 + names / MAX_BATCH) as u32;
-    beat - Duration::from_nanos((client_age.as_nanos() % beat.as_nanos()) as u64)
+    let most_beats = if ahead >= FAR_BACK { FAR_BACK_FACTOR } else { 1 };
+    let beats = ((unchanged / 8).div_duration_f64(beat) as u32).clamp(1, most_beats);
+    beat * beats - Duration::from_nanos((client_age.as_nanos() % beat.as_nanos()) as u64)
 }

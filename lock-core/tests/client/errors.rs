@@ -37,3 +37,14 @@ fn the_pause_says_why_for_how_long_and_what_to_set() {
         "{text}"
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_try_is_repeated_after_a_first_request_that_was_slow_to_fail() {
+    let remote = crate::remote::Remote::new("");
+    let (link, locks) = (remote.link.clone(), lock_core::Locks::new(remote));
+    link.state().next_login = Duration::from_secs(1);
+    link.state().error = Some(StoreError::Unavailable("the connection broke".into()));
+    let heal =
+        async { (tokio::time::sleep(Duration::from_millis(10)).await, link.state().error = None) };
+    assert!(tokio::join!(locks.try_lock("x"), heal).0.unwrap().is_some());
+}
