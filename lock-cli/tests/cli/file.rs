@@ -16,9 +16,12 @@ mod sqlite {
     ///
     /// Where the system allows no such namespace, the case says so, and fails only in CI.
     async fn with_own_mounts(lines: &str) -> Option<Ended> {
-        const SHELL: &str = "unshare --map-root-user --mount sh -e";
+        // Root needs no user namespace, which some systems forbid.
+        let is_root = rustix::process::geteuid().is_root();
+        let shell =
+            &format!("unshare {}--mount sh -e", if is_root { "" } else { "--map-root-user " });
         let directory = scratch();
-        let probe = script(SHELL, directory.path(), "mount -t tmpfs tmpfs .").end().await;
+        let probe = script(shell, directory.path(), "mount -t tmpfs tmpfs .").end().await;
         if probe.status != Some(0) {
             assert!(std::env::var("CI").as_deref() != Ok("true"), "{probe:?}");
             // The test runner would hide the output of `eprintln!`.
@@ -26,7 +29,7 @@ mod sqlite {
             std::io::Write::write_all(&mut std::io::stderr(), note.as_bytes()).unwrap();
             return None;
         }
-        Some(script(SHELL, directory.path(), lines).end().await)
+        Some(script(shell, directory.path(), lines).end().await)
     }
 
     #[tokio::test]
