@@ -22,11 +22,6 @@ pub(crate) type Step<'a> = (&'static str, &'a Claim);
 
 const WITHDRAW: &str = "withdraw";
 
-/// On a server that is almost full, a waiter with more claims ahead than `fencelock_apply` counts
-/// asks only this often. A hundred clients that poll at the usual rate would keep others from logging in.
-const FAR_BACK_RECHECK: Duration = Duration::from_millis(200);
-const COUNTED_AHEAD: u32 = 16;
-
 #[derive(Default)]
 pub(crate) struct Batches {
     pub listener: Listener,
@@ -88,14 +83,10 @@ impl Batches {
         answers.sort_unstable_by_key(|(place, _)| *place);
         let unknown =
             || StoreError::Unfit("its function fencelock_apply is not this release's".into());
-        let mut answers: Vec<_> =
+        let answers: Vec<_> =
             answers.iter().map(|(_, text)| parse(text, sent, polls).ok_or_else(unknown)).collect();
-        for answer in &mut answers {
-            let Ok(State::Polling { until, ahead }) = *answer else { continue };
+        if answers.iter().any(|answer| matches!(answer, Ok(State::Polling { .. }))) {
             self.listener.start();
-            if ahead > COUNTED_AHEAD && self.listener.is_crowded() {
-                *answer = Ok(State::Waiting { until, recheck: Some(FAR_BACK_RECHECK) });
-            }
         }
         answers
     }

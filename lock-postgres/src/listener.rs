@@ -32,8 +32,6 @@ pub(crate) struct Listener {
     /// The number in the name of this client's channel.
     pub channel: u64,
     is_listening: AtomicBool,
-    /// Whether the last attempt to listen found the server almost full.
-    is_crowded: AtomicBool,
     wanted: Notify,
     /// The connection, between two calls of [`Self::next_wake`].
     pub connection: Mutex<Option<PgListener>>,
@@ -41,18 +39,14 @@ pub(crate) struct Listener {
 
 impl Default for Listener {
     fn default() -> Self {
-        let (is_listening, is_crowded, wanted, connection) = Default::default();
-        Self { channel: random_channel(), is_listening, is_crowded, wanted, connection }
+        let (is_listening, wanted, connection) = Default::default();
+        Self { channel: random_channel(), is_listening, wanted, connection }
     }
 }
 
 impl Listener {
     pub(crate) fn is_listening(&self) -> bool {
         self.is_listening.load(SeqCst)
-    }
-
-    pub(crate) fn is_crowded(&self) -> bool {
-        self.is_crowded.load(SeqCst)
     }
 
     /// Has [`Self::next_wake`] open a connection, if it has none.
@@ -86,9 +80,7 @@ impl Listener {
         let channel = format!("fencelock_{}", self.channel);
         loop {
             self.wanted.notified().await;
-            let probed = probe(client).await;
-            self.is_crowded.store(matches!(probed, Err(StoreError::Overloaded(_))), SeqCst);
-            match probed {
+            match probe(client).await {
                 Ok(Some(mut connection)) => {
                     if let Ok(Ok(())) = timeout(SILENCE, connection.listen(&channel)).await {
                         self.is_listening.store(true, SeqCst);

@@ -1,25 +1,19 @@
 //! Reads queues from the file, changes them with [`ClaimQueue`], and writes the changes back.
 
 use std::collections::{BTreeSet, HashMap};
-use std::ops::RangeInclusive;
-use std::time::Duration;
 
 use lock_core::store::{Claim, ClaimQueue, Context, Moment, Op, State, StoredClaim};
 use lock_core::{Config, Mode, Queue, Token};
 use serde::Serialize;
 use sqlx::SqliteConnection;
 
-use crate::clock::{duration, micros, uptime, wall_micros};
+use crate::clock::{micros, uptime, wall_micros};
 use crate::failure::{Failure, Result};
 use crate::row::Row;
 
 /// How many claims are read from the front of a queue at first. So a long queue costs no more than
 /// a short one.
 const FRONT: usize = 16;
-
-/// The times between the checks of a waiter that is far back. Ordinary polling covers shorter ones.
-const FAR_BACK_GAPS: RangeInclusive<Duration> =
-    Duration::from_millis(24)..=Duration::from_millis(200);
 
 // A transaction is two requests to the driver, so that it has the write lock only briefly.
 const LOAD: &str = include_str!("load.sql");
@@ -228,15 +222,7 @@ impl<'a> Queues<'a> {
     fn polling(&mut self, claim: &Claim, state: State) -> State {
         let State::Waiting { until, .. } = state else { return state };
         let waiters = self.queue(&claim.name).claims().filter(|other| other.granted_at.is_none());
-        let Some((ahead, own)) = waiters.enumerate().find(|(_, other)| other.id == claim.id) else {
-            return state;
-        };
-        // Hundreds of processes that poll would use up the cores. So one that is far back adds an
-        // eighth to the time that it has waited, which its token tells.
-        let gap = duration(wall_micros().saturating_sub(own.token.into())) / 8;
-        if ahead >= FRONT / 2 && gap > *FAR_BACK_GAPS.start() {
-            return State::Waiting { until, recheck: Some(gap.min(*FAR_BACK_GAPS.end())) };
-        }
+        let ahead = waiters.take_while(|other| other.id != claim.id).take(FRONT - 1).count();
         State::Polling { until, ahead: 1 + ahead as u32 }
     }
 

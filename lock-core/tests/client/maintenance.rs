@@ -1,7 +1,10 @@
 //! When a client polls and sweeps. All times are tokio's.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
+use lock_core::store::{Moment, State};
 use tokio::time::{Instant, sleep};
 
 use crate::remote::connect;
@@ -65,4 +68,19 @@ async fn a_short_lived_client_sweeps_as_it_closes_unless_it_never_reached_its_st
         locks.close().await.unwrap();
         assert_eq!(link.calls_to("sweep").len(), sweeps);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_that_stays_far_back_polls_five_times_a_second() {
+    let polls = Arc::new(AtomicUsize::new(0));
+    let counted = polls.clone();
+    let locks = crate::stub::client(move |_| {
+        counted.fetch_add(1, Relaxed);
+        Some(Ok(State::Polling { until: Moment::now() + LEASE, ahead: 16 }))
+    });
+    tokio::spawn(locks.lock("report").into_future());
+    sleep(MILLI * 2000).await;
+    polls.store(0, Relaxed);
+    sleep(MILLI * 1000).await;
+    assert!((5..=6).contains(&polls.load(Relaxed)), "{polls:?}");
 }

@@ -121,15 +121,6 @@ async fn listener_leaves_the_last_connections_to_others() {
         assert!(matches!(state, Ok(State::Polling { .. })), "{state:?}");
         sleep(Duration::from_millis(100)).await;
     }
-    let more: Vec<_> = (0..20).map(|_| Op::Join(claim("x"))).collect();
-    waiter.store.apply(&more).await;
-    let far_back = ask(&waiter.store, Op::Check(more[19].claim().clone())).await;
-    let is_rare = |gap: Duration| gap == Duration::from_millis(200);
-    assert!(
-        matches!(far_back, Ok(State::Waiting { recheck: Some(gap), .. }) if is_rare(gap)),
-        "{far_back:?}"
-    );
-
     drop(others);
     waiter.wait_for(&waiting).await;
     // A connection that is merely quiet passes its test, and is kept.

@@ -80,18 +80,12 @@ async fn hand_off_does_not_read_the_back_of_the_queue() {
 }
 
 #[tokio::test]
-async fn only_a_waiter_that_is_far_back_and_has_waited_long_is_checked_less_often() {
+async fn waiter_learns_how_far_back_it_is() {
     let file = File::new().await;
     let (store, claims) = (file.backend(LONG_LEASE), [(); 40].map(|()| claim("x")));
     store.apply(&claims.clone().map(Op::Join)).await;
-    // A token is the time of joining, in microseconds.
-    file.sql("UPDATE claims SET token = token - 60000000").await;
     let check =
         async |place: usize| apply(&*store, Op::Check(claims[place].clone())).await.unwrap();
     assert!(matches!(check(3).await, State::Polling { ahead: 3, .. }));
-    let slowest = Some(Duration::from_millis(200));
-    assert!(matches!(check(39).await, State::Waiting { recheck, .. } if recheck == slowest));
-
-    file.sql("UPDATE claims SET token = token + 120000000").await;
     assert!(matches!(check(39).await, State::Polling { ahead: 16, .. }));
 }
